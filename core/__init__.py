@@ -1,0 +1,8 @@
+"""The training loop, its configuration and its checkpoints.
+
+The names in `__init__.pyi` load on first use, so that the command line starts without torch.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Commented starting points that `motet new` copies out."""

@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real corpora: an4/, LibriSpeech/, common_voice/ and so on."""
+    folder = os.environ.get("MOTET_TEST_DATA")
+    if not folder:
+        pytest.skip("set MOTET_TEST_DATA to a folder of real corpora")
+    return Path(folder)
