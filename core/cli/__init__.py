@@ -1,0 +1,89 @@
+"""The `motet` command.
+
+A verb is a module here with `add_arguments(parser)` and `run(args)`, which returns the exit
+status. Only the verb that was asked for is imported, so that the light ones start at once.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from motet.utils.errors import InputError, MotetError, did_you_mean
+
+__all__ = ["main"]
+
+VERBS = {
+    "list": "show the recipes and templates",
+    "new": "copy a template into a folder of your own",
+    "run": "run a recipe, a template or a folder",
+    "prepare": "make a manifest from recordings",
+    "check": "find faults in a manifest and its audio",
+    "status": "show a run's state, progress, best score and checkpoints",
+    "compare": "show the settings that differ between runs, beside their scores",
+    "report": "write one HTML page about one or more runs",
+    "export": "write a run's model folder, even before the run has finished",
+    "transcribe": "turn recordings into text",
+    "classify": "label recordings",
+    "verify": "tell whether recordings are of one speaker",
+    "enhance": "remove noise from recordings",
+    "score": "score transcripts against their references",
+}
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain of the pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (MotetError, OSError) as error:
+        print(f"motet: {_message(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+
+
+def _dispatch(argv: list[str]) -> int:
+    verb, *arguments = argv or ["--help"]
+    if verb == "help" and arguments:
+        verb, arguments = arguments[0], ["--help"]
+    if verb in ("-h", "--help", "help"):
+        print(_usage())
+        return 0
+    if verb == "--version":
+        from importlib.metadata import version
+
+        print("motet", version("motet"))
+        return 0
+    if verb not in VERBS:
+        hint = did_you_mean(verb, VERBS) or " See `motet --help`."
+        raise InputError(f"There is no command '{verb}'.{hint}")
+    module = importlib.import_module(f"{__name__}.{verb}")
+    parser = argparse.ArgumentParser(f"motet {verb}", description=VERBS[verb], allow_abbrev=False)
+    module.add_arguments(parser)
+    return module.run(parser.parse_args(arguments))
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {verb:<12}{purpose}" for verb, purpose in VERBS.items())
+    return (
+        "usage: motet COMMAND [arguments]\n\nTrain speech models and use them.\n\n"
+        f"{commands}\n\n`motet COMMAND --help` describes a command; `motet --version` this release."
+    )
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename2 or error.filename}: {error.strerror}."
+    return str(error)

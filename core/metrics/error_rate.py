@@ -1,0 +1,92 @@
+"""Word and character error rates."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+from motet.core.metrics.alignment import Alignment, counted
+from motet.core.metrics.base import Metric
+from motet.utils.errors import InputError
+from motet.utils.files import PathLike, write_text
+
+
+class ErrorRate(Metric):
+    """WER, CER and SER in percent, with the counts behind them.
+
+    >>> wer = ErrorRate()
+    >>> wer.append(["u1"], hypotheses=["the hat sat"], references=["the cat sat down"])
+    >>> wer.summarize("WER")
+    50.0
+    """
+
+    def append(
+        self, ids: Iterable[str], hypotheses: Iterable[Any], references: Iterable[Any]
+    ) -> None:
+        """Add a batch. A transcript is a string, which is split at spaces, or a list of tokens."""
+        columns = self._as_list(hypotheses), self._as_list(references)
+        for column in columns:
+            for text in column:
+                if not isinstance(text, Iterable):
+                    raise InputError(
+                        f"ErrorRate got {text!r} for a transcript. "
+                        "Give a string or a list of tokens for each utterance."
+                    )
+        self.record(ids, *([_as_text(text) for text in column] for column in columns))
+
+    @property
+    def alignments(self) -> list[Alignment]:
+        """Each utterance's id, reference, hypothesis and errors, sorted by id."""
+        return [Alignment(id, reference, hypothesis) for id, hypothesis, reference in self.records]
+
+    def summary(self) -> dict[str, Any]:
+        return error_rates(self.alignments)
+
+    def write_stats(self, target: PathLike | TextIO) -> None:
+        """Write the totals and each utterance's alignment to a path or an open text file."""
+        text = stats_text(self.alignments)
+        if hasattr(target, "write"):
+            target.write(text)
+        else:
+            write_text(target, text)
+
+
+def error_rates(alignments: Sequence[Alignment]) -> dict[str, Any]:
+    def total(count: str) -> int:
+        return sum(getattr(alignment, count) for alignment in alignments)
+
+    def percent(errors: int, among: int) -> float:
+        # Words heard in silence are errors too, so there is a rate without any reference word.
+        return 100 * errors / max(among, 1) if alignments else math.nan
+
+    names = "errors", "words", "substitutions", "deletions", "insertions", "character_errors"
+    counts = {name: total(name) for name in names}
+    counts["characters"] = sum(len(alignment.reference) for alignment in alignments)
+    counts["wrong_utterances"] = sum(alignment.errors > 0 for alignment in alignments)
+    counts["utterances"] = len(alignments)
+    return {
+        "WER": percent(counts["errors"], counts["words"]),
+        "CER": percent(counts["character_errors"], counts["characters"]),
+        "SER": percent(counts["wrong_utterances"], counts["utterances"]),
+        **counts,
+    }
+
+
+def totals_text(rates: dict[str, Any]) -> str:
+    def line(rate: str, errors: str, unit: str) -> str:
+        among = counted(rates[f"{unit}s"], unit)
+        return f"{rate} {rates[rate]:6.2f}%  {rates[errors]:,} in {among}"
+
+    kinds = (counted(rates[f"{kind}s"], kind) for kind in ("substitution", "deletion", "insertion"))
+    return (
+        f"{line('WER', 'errors', 'word')}: {', '.join(kinds)}\n"
+        f"{line('CER', 'character_errors', 'character')}\n"
+        f"{line('SER', 'wrong_utterances', 'utterance')}"
+    )
+
+
+def stats_text(alignments: Sequence[Alignment]) -> str:
+    return "\n\n".join([totals_text(error_rates(alignments)), *map(str, alignments)]) + "\n"
+
+
+def _as_text(text: Iterable[Any]) -> str | list[str]:
+    return text if isinstance(text, str) else [str(token) for token in text]

@@ -1,0 +1,67 @@
+import io
+import math
+
+import jiwer
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from motet.core.metrics import Alignment, ErrorRate
+
+sentences = st.lists(st.sampled_from(["a", "b", "ab", "é", "猫"]), max_size=9).map(" ".join)
+
+
+def scored(hypotheses, references):
+    metric = ErrorRate()
+    metric.append([f"u{number}" for number in range(len(references))], hypotheses, references)
+    return metric
+
+
+@given(st.lists(st.tuples(sentences, sentences), min_size=1, max_size=6))
+def test_counts_and_rates_agree_with_jiwer(pairs):
+    references, hypotheses = map(list, zip(*pairs, strict=True))
+    ours, theirs = scored(hypotheses, references), jiwer.process_words(references, hypotheses)
+    for count in ("substitutions", "deletions", "insertions"):
+        assert ours.summarize(count) == getattr(theirs, count)
+    assert ours.summarize("WER") == pytest.approx(100 * theirs.wer)
+    assert ours.summarize("CER") == pytest.approx(100 * jiwer.cer(references, hypotheses))
+
+
+@given(sentences, sentences)
+def test_an_alignment_spells_out_both_sides(reference, hypothesis):
+    alignment = Alignment("u", reference, hypothesis)
+    assert [edit.reference for edit in alignment if edit.reference] == reference.split()
+    assert [edit.hypothesis for edit in alignment if edit.hypothesis] == hypothesis.split()
+    assert sum(edit.operation != "=" for edit in alignment) == alignment.errors
+
+
+def test_tokens_may_be_lists_or_tensors():
+    metric = scored([["a", "b"], torch.tensor([1, 2, 3])], ["a b", [1, 3]])
+    assert metric.summarize("WER") == 25
+    assert [alignment.hypothesis for alignment in metric.alignments] == ["a b", "1 2 3"]
+
+
+def test_no_utterance_is_not_a_perfect_score():
+    assert math.isnan(ErrorRate().summarize("WER"))
+
+
+def test_stats_go_to_a_path_or_a_stream(tmp_path):
+    metric = scored(["猫 sat up", ""], ["cat sat", ""])
+    metric.write_stats(tmp_path / "new/wer.txt")
+    metric.write_stats(stream := io.StringIO())
+    assert stream.getvalue() == (tmp_path / "new/wer.txt").read_text(encoding="utf-8")
+    assert stream.getvalue().splitlines() == [
+        "WER 100.00%  2 in 2 words: 1 substitution, 0 deletions, 1 insertion",
+        "CER  85.71%  6 in 7 characters",
+        "SER  50.00%  1 in 2 utterances",
+        "",
+        "u0: 2 errors in 2 words",
+        "REF  cat sat **",
+        "HYP  猫  sat up",
+        "     S       I",
+        "",
+        "u1: 0 errors in 0 words",
+        "REF",
+        "HYP",
+    ]
