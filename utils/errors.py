@@ -9,6 +9,9 @@ __all__ = ["InputError", "JobError", "MotetError"]
 class MotetError(Exception):
     """Says what is wrong, where, and what to do."""
 
+    # Otherwise the message is printed with the name of the rank that raised it.
+    on_all_ranks = False
+
 
 class InputError(MotetError, ValueError):
     """A setting, an argument or a file can't be used as it is."""

@@ -1,0 +1,110 @@
+"""The one door to the other ranks.
+
+Every collective opens with the same small exchange, which carries its name. Ranks that have
+reached different collectives therefore still meet, and stop with an error instead of hanging or
+trading garbage. The sentinel covers the ranks that never arrive.
+"""
+
+import sys
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+from motet.utils.distributed.links import Links
+from motet.utils.distributed.place import Place, name_ranks
+from motet.utils.distributed.pulse import BROKEN_LINK_SECONDS
+from motet.utils.distributed.sentinel import Sentinel
+from motet.utils.ending import Verdict, ending
+from motet.utils.stall import stall_watch
+
+_LIBRARY = ("motet.core", "motet.utils", "torch.", "contextlib")
+
+
+class Guard:
+    def __init__(self, rank: int, places: list[Place], sentinel: Sentinel) -> None:
+        self.rank, self.places, self.sentinel = rank, places, sentinel
+        self.number = 0
+        self.seconds_waited = 0.0
+        self._name, self._line = "joining the job", calling_line()
+
+    def connect(self, links: Links, group: dist.ProcessGroup) -> None:
+        """`group` carries plain values. It is always gloo, since NCCL can't wait for long."""
+        self.links, self.group = links, group
+
+    def agree(self, name: str, values: Sequence[int]) -> list[int]:
+        """Enter a collective, and return the greatest of each value over the ranks."""
+        self.number += 1
+        self._name, self._line = name, calling_line()
+        tag = zlib.crc32(name.encode())
+        with self.waiting():
+            highest_tag, negated_lowest, *greatest = self.links.greatest([tag, -tag, *values])
+        if highest_tag != -negated_lowest:
+            self._stop_on_mismatch()
+        return greatest
+
+    def gather_unchecked(self, value: Any) -> list[Any]:
+        """Only after `agree`."""
+        values = [None] * len(self.places)
+        with self.waiting():
+            dist.all_gather_object(values, value, group=self.group)
+        return values
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Wraps every call that talks to other ranks or the store."""
+        where = f"{self._name} at {self._line}"
+        self.sentinel.post(self.number, f"in {where}", waiting=True)
+        stall_watch.waiting_for_peers = True
+        started = time.perf_counter()
+        try:
+            yield
+        except (RuntimeError, OSError) as error:
+            self._stop_on_broken_link(where, error)
+        finally:
+            self.seconds_waited += time.perf_counter() - started
+            stall_watch.waiting_for_peers = False
+            self.sentinel.post(self.number, f"past {where}")
+
+    def working(self) -> None:
+        """Say that this rank is doing the work for which the others wait."""
+        self.sentinel.post(self.number, f"at work in {self._name} at {self._line}")
+
+    def _stop_on_mismatch(self) -> NoReturn:
+        groups = defaultdict(list)
+        calls = self.gather_unchecked((self._name, self._line))
+        for place, call in zip(self.places, calls, strict=True):
+            groups[call].append(place)
+        lines = [f"  {name_ranks(at)}: {name} at {line}" for (name, line), at in groups.items()]
+        cause = "\n".join(
+            [
+                f"The ranks went different ways at collective {self.number}:",
+                *lines,
+                "Every rank must make the same calls in the same order: "
+                "look for a condition that holds on some ranks only.",
+            ]
+        )
+        ending.stop_job(Verdict("failed", cause))
+
+    def _stop_on_broken_link(self, where: str, error: Exception) -> NoReturn:
+        # The sentinels will know who is gone. If nobody is, the error itself is all there is.
+        self.sentinel.post(self.number, f"in {where}", waiting=True, broke=True)
+        time.sleep(BROKEN_LINK_SECONDS + 3)
+        cause = f"Communication failed on {self.places[self.rank]}, in {where}: {error}"
+        ending.stop_job(Verdict("failed", cause))
+
+
+def calling_line() -> str:
+    """The innermost line of the user's own code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY):
+        frame = frame.f_back
+    if frame is None:
+        return "the end of the script"
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"

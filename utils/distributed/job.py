@@ -1,0 +1,196 @@
+"""This process's job, and its collectives. In a job of one they cost nothing."""
+
+import os
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from motet.utils.distributed.devices import choose_device
+from motet.utils.distributed.guard import Guard
+from motet.utils.distributed.links import Links
+from motet.utils.distributed.place import Place, read_place, read_store_address
+from motet.utils.distributed.rendezvous import FOREVER, choose_interface, meet
+from motet.utils.distributed.sentinel import Sentinel
+from motet.utils.ending import ending
+from motet.utils.errors import MotetError
+
+T = TypeVar("T")
+# Ranks start minutes apart when they import from a busy network disk.
+JOIN_TIMEOUTS = 5
+# Set once a rank has joined, so that its workers and subprocesses don't try to.
+JOINED = "MOTET_JOINED"
+
+
+@dataclass
+class Job:
+    place: Place = field(default_factory=Place)
+    guard: Guard | None = None
+    store: dist.Store | None = None
+    inside: str | None = None  # The call that made this a job of one, for now.
+    pid: int = field(default_factory=os.getpid)
+
+    @property
+    def places(self) -> list[Place]:
+        return self.guard.places if self.guard else [self.place]
+
+    @property
+    def rank(self) -> int:
+        return self.guard.rank if self.guard else 0
+
+    @property
+    def size(self) -> int:
+        return len(self.places)
+
+    @property
+    def seconds_waited(self) -> float:
+        return self.guard.seconds_waited if self.guard else 0.0
+
+    def agree(self, name: str, *values: int) -> list[int]:
+        """A barrier that returns the greatest of each value over the ranks."""
+        return self.guard.agree(name, values) if self.guard else list(values)
+
+    def gather(self, name: str, value: T) -> list[T]:
+        if not self.guard:
+            return [value]
+        own = pickle.dumps(value)
+        self.agree(name)
+        return [pickle.loads(entry) for entry in self.guard.gather_unchecked(own)]
+
+    def broadcast(self, name: str, value: T, source: int = 0) -> T:
+        if not self.guard:
+            return value
+        box = [pickle.dumps(value) if self.rank == source else b""]
+        self.agree(f"{name} from rank {source}")
+        with self.guard.waiting():
+            dist.broadcast_object_list(box, source, group=self.guard.group)
+        return value if self.rank == source else pickle.loads(box[0])
+
+    def broadcast_tensors(self, name: str, tensors: Iterable[torch.Tensor]) -> None:
+        """Overwrite every rank's tensors with rank 0's."""
+        if not self.guard:
+            return
+        self.agree(name)
+        with self.guard.waiting(), torch.no_grad():
+            for group in group_tensors(tensors, most_bytes=1 << 25):
+                flat = torch.cat([tensor.reshape(-1) for tensor in group])
+                dist.broadcast(flat.view(torch.uint8), 0)
+                if self.rank != 0:
+                    pieces = flat.split([tensor.numel() for tensor in group])
+                    for tensor, piece in zip(group, pieces, strict=True):
+                        tensor.copy_(piece.view_as(tensor))
+
+    def start_sum(self, tensor: torch.Tensor) -> Any:
+        """Begin to sum in place over the ranks, which have agreed to. Pass the result to `wait`."""
+        assert self.guard
+        with self.guard.waiting():
+            return dist.all_reduce(tensor, async_op=True)
+
+    def wait(self, works: Iterable[Any]) -> None:
+        assert self.guard
+        with self.guard.waiting():
+            for work in works:
+                work.wait()
+
+    def hand_over(self, piece: torch.Tensor, source: int, targets: Iterable[int]) -> None:
+        """Copy a CPU tensor from one rank to some others, which have agreed to."""
+        assert self.guard
+        with self.guard.waiting():
+            for target in targets:
+                if self.rank == source:
+                    self.guard.group.send([piece], target, 0).wait()
+                elif self.rank == target:
+                    self.guard.group.recv([piece], source, 0).wait()
+
+    def raise_together(self, error: MotetError) -> NoReturn:
+        """Raise an error that every rank has found alike, so that it blames none of them."""
+        error.on_all_ranks = True
+        raise error from None
+
+
+def group_tensors(tensors: Iterable[torch.Tensor], most_bytes: int) -> list[list[torch.Tensor]]:
+    """Groups of one type and device, in an order that is the same on every rank."""
+    groups: list[list[torch.Tensor]] = []
+    latest: dict[tuple[torch.dtype, str], tuple[list[torch.Tensor], int]] = {}
+    for tensor in tensors:
+        kind, size = (tensor.dtype, tensor.device.type), tensor.numel() * tensor.element_size()
+        group, filled = latest.get(kind, ([], most_bytes))
+        if not group or filled + size > most_bytes:
+            group, filled = [], 0
+            groups.append(group)
+        group.append(tensor)
+        latest[kind] = group, filled + size
+    return groups
+
+
+_job: Job | None = None
+
+
+def current_job() -> Job:
+    """Joins with the default settings, if `start_experiment` hasn't."""
+    global _job
+    if _job is not None and _job.pid != os.getpid():
+        _job = Job(_job.place)
+    return _job or join()
+
+
+def join(device: str | None = None, peer_timeout: float = 60) -> Job:
+    global _job
+    if _job is not None:
+        return current_job()
+    place = read_place() or Place()
+    if place.world_size == 1 or JOINED in os.environ:
+        _job = Job(place)
+        return _job
+
+    os.environ[JOINED] = "1"
+    address = read_store_address()
+    ending.install()
+    ending.rank_name = str(place)
+    sentinel = Sentinel(place, peer_timeout)
+    attempt, server = meet(place, address, JOIN_TIMEOUTS * max(peer_timeout, 20))
+    sentinel.begin(attempt)
+    ending.propose = sentinel.propose
+
+    guard = Guard(place.rank, attempt.places, sentinel)
+    on_cuda = choose_device(device, place).type == "cuda"
+    choose_interface(address)
+    with guard.waiting():
+        store = attempt.connect()
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if on_cuda else "gloo",
+            store=dist.PrefixStore("torch", store),
+            rank=place.rank,
+            world_size=place.world_size,
+            timeout=FOREVER,
+        )
+        group = dist.new_group(backend="gloo", timeout=FOREVER)
+        guard.connect(Links(store, attempt, place.rank), group)
+    job = _job = Job(place, guard, store)
+    ending.install()  # torch has put in an exception hook of its own.
+
+    def leave(server: dist.Store = server) -> None:
+        job.agree("exit")
+        sentinel.dismiss()
+        # Only now may the store go, since a sentinel takes its loss for a dead node.
+        job.agree("exit")
+        dist.destroy_process_group()
+
+    ending.meet_peers = leave
+    return job
+
+
+@contextmanager
+def alone(call: str) -> Iterator[None]:
+    """Act as a job of one."""
+    global _job
+    outer = current_job()
+    _job = Job(inside=call)
+    try:
+        yield
+    finally:
+        _job = outer

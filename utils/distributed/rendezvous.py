@@ -1,0 +1,104 @@
+"""Finds the other ranks, and a corner of the launcher's store that is this attempt's alone."""
+
+import json
+import os
+import secrets
+import socket
+import time
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+
+import psutil
+import torch.distributed as dist
+
+from motet.utils.distributed.place import Place, StoreAddress
+from motet.utils.errors import JobError
+
+# Deadlines belong to the guard, which can say who is late. Those of torch must never come first.
+FOREVER = timedelta(days=20)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start of a job. A launcher that restarts it keeps the old keys in its store."""
+
+    address: StoreAddress
+    nonce: str
+    places: list[Place]
+
+    def connect(self) -> dist.Store:
+        """A new client, since calls on one client queue behind another thread's `wait`."""
+        client = dist.TCPStore(self.address.host, self.address.port, timeout=FOREVER)
+        return dist.PrefixStore(f"motet/{self.nonce}", client)
+
+
+def meet(place: Place, address: StoreAddress, timeout: float) -> tuple[Attempt, dist.Store]:
+    """Also returns the store itself, which must be kept alive where this process serves it."""
+    try:
+        store = dist.TCPStore(
+            address.host,
+            address.port,
+            is_master=place.rank == 0 and not address.served_by_launcher,
+            timeout=timedelta(seconds=timeout),
+            wait_for_workers=False,
+        )
+        # The greeting is new in every attempt, so an answer to it can't be a stale one.
+        greeting = secrets.token_hex(8)
+        store.set(f"motet/hello/{place.rank}", greeting)
+        if place.rank == 0:
+            _welcome_all(store, place, greeting, timeout)
+        nonce = store.get(f"motet/welcome/{greeting}").decode()
+        if place.rank != 0:
+            store.set(f"motet/{nonce}/place/{place.rank}", json.dumps(asdict(place)))
+        roll = json.loads(store.get(f"motet/{nonce}/roll"))
+    except dist.DistError as error:
+        raise JobError(
+            f"Could not meet rank 0 at {address.host}:{address.port} within {timeout:g} s "
+            f"({str(error).splitlines()[0]}). Check that it started and can be reached. "
+            "MASTER_ADDR and MASTER_PORT choose another address."
+        ) from None
+    if isinstance(roll, str):
+        raise JobError(roll)
+    return Attempt(address, nonce, [Place(**entry) for entry in roll]), store
+
+
+def _welcome_all(store: dist.Store, own: Place, nonce: str, timeout: float) -> None:
+    store.set(f"motet/{nonce}/place/0", json.dumps(asdict(own)))
+    store.set(f"motet/welcome/{nonce}", nonce)
+    keys = [f"motet/{nonce}/place/{rank}" for rank in range(own.world_size)]
+    missing = list(range(1, own.world_size))
+    # Ahead of the other ranks' timeout, so that they hear who is missing.
+    deadline = time.monotonic() + 0.8 * timeout
+    while missing and time.monotonic() < deadline:
+        for rank in missing:
+            if store.check([hello := f"motet/hello/{rank}"]):
+                store.set(f"motet/welcome/{store.get(hello).decode()}", nonce)
+        time.sleep(0.02)
+        missing = [rank for rank in missing if not store.check([keys[rank]])]
+    if missing:
+        complaint = (
+            f"Ranks {missing} of {own.world_size} did not join within {0.8 * timeout:g} s. "
+            "Look at their output; if they are only slow to start, raise --peer_timeout."
+        )
+        store.set(f"motet/{nonce}/roll", json.dumps(complaint))
+        time.sleep(1)
+    else:
+        roll = [json.loads(entry) for entry in store.multi_get(keys)]
+        store.set(f"motet/{nonce}/roll", json.dumps(roll))
+
+
+def own_address(store: StoreAddress) -> tuple[socket.AddressFamily, str]:
+    """This node's address on the interface that reaches the store."""
+    routes = socket.getaddrinfo(store.host, store.port, type=socket.SOCK_DGRAM)
+    family, *_, target = min(routes, key=lambda route: route[0] != socket.AF_INET)
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect(target)  # Sends nothing; only picks a route.
+        return family, probe.getsockname()[0]
+
+
+def choose_interface(store: StoreAddress) -> None:
+    """By itself gloo takes the address of the host's name, which is loopback on Debian."""
+    _, own = own_address(store)
+    for name, addresses in psutil.net_if_addrs().items():
+        if not own.startswith("127.") and any(entry.address == own for entry in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

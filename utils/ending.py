@@ -1,0 +1,130 @@
+"""How a process ends. Whatever the reason, it is told once and recorded once."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Literal, NoReturn
+
+import psutil
+
+from motet.utils.errors import MotetError
+
+State = Literal["finished", "preempted", "failed"]
+EXIT_CODES: dict[State, int] = {"finished": 0, "preempted": 75, "failed": 1}
+# A rank that has proposed a verdict ends by itself if the job hasn't answered by then.
+ANSWER_SECONDS = 6
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: State
+    cause: str | None = None
+
+    def __str__(self) -> str:
+        return f"{'Error' if self.state == 'failed' else 'Stopped'}: {self.cause}"
+
+
+class Ending:
+    """The process has one: `ending`."""
+
+    def __init__(self) -> None:
+        self.expected = Verdict("finished")  # What an exit without an error would mean.
+        self.recorders: list[Callable[[Verdict], None]] = []
+        self.begun = False
+        # A rank among others fills in these three.
+        self.rank_name: str | None = None
+        self.propose: Callable[[Verdict], None] | None = None
+        self.meet_peers: Callable[[], None] | None = None
+        self._owner: int | None = None
+        self._once = threading.Lock()
+
+    def install(self) -> None:
+        sys.excepthook = self._on_exception
+        if self._owner is None:
+            atexit.register(self._on_exit)
+        self._owner = os.getpid()
+
+    def describe(self, error: BaseException) -> str:
+        """The error as a user should read it: with a traceback unless it is one of ours."""
+        if origin := getattr(error, "motet_origin", None):
+            return str(origin)
+        if isinstance(error, MotetError):
+            on_all_ranks = self.rank_name is None or error.on_all_ranks
+            return str(error) if on_all_ranks else f"On {self.rank_name}: {error}"
+        start = error.__traceback__
+        while start and start.tb_next and _is_plumbing(start):
+            start = start.tb_next
+        trace = "".join(traceback.format_exception(type(error), error, start)).rstrip()
+        return f"{self.rank_name or 'The script'} raised {type(error).__name__}.\n{trace}"
+
+    def stop_job(self, verdict: Verdict) -> NoReturn:
+        """End every rank, from any thread. If several ranks call this, the first verdict holds."""
+        if self.propose:
+            with suppress(OSError):
+                self.propose(verdict)
+                time.sleep(ANSWER_SECONDS)
+        self.exit_now(verdict)
+
+    def exit_now(self, verdict: Verdict) -> NoReturn:
+        """End this process and its children, even while the main thread is blocked."""
+        self._once.acquire()
+        try:
+            self._record(verdict)
+            kill_children(psutil.Process())
+        finally:
+            os._exit(EXIT_CODES[verdict.state])
+
+    def _record(self, verdict: Verdict) -> None:
+        self.begun = True
+        if verdict.cause:
+            print(verdict, file=sys.stderr)
+        while self.recorders:
+            # The disk may be full, and that may be the very cause.
+            with suppress(OSError):
+                self.recorders.pop()(verdict)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+
+    def _on_exception(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        self.expected = Verdict("failed", self.describe(error))
+        if self.propose and self._owner == os.getpid():
+            self.stop_job(self.expected)
+        self._record(self.expected)
+
+    def _on_exit(self) -> None:
+        if self._owner != os.getpid() or self.begun:
+            return
+        if self.propose and self.expected.state == "failed":
+            self.stop_job(self.expected)
+        self.begun = True
+        if self.meet_peers:
+            self.meet_peers()
+        with self._once:
+            self._record(self.expected)
+
+
+def _is_plumbing(entry: TracebackType) -> bool:
+    return str(entry.tb_frame.f_globals.get("__name__")).startswith("motet.utils")
+
+
+def kill_children(process: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        for child in process.children(recursive=True):
+            if child.pid not in spared_children:
+                with suppress(psutil.Error):
+                    child.kill()
+
+
+# Processes that must outlive their parent for a moment, and then end by themselves.
+spared_children: set[int] = set()
+ending = Ending()

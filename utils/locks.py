@@ -1,0 +1,135 @@
+"""One holder for a folder.
+
+The system's file lock is freed the instant its holder dies, but some network disks keep it to one
+machine. So the holder also renews a lease, which other machines watch.
+"""
+
+import json
+import os
+import secrets
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+import psutil
+
+from motet.utils.ending import Verdict, ending
+from motet.utils.errors import JobError
+from motet.utils.files import PathLike, write_json
+
+RENEW_SECONDS = 3
+EXPIRY_SECONDS = 40
+
+
+class FolderLock:
+    def __init__(self, folder: PathLike, name: str = "run") -> None:
+        self.folder = Path(folder)
+        self._lease = _lease_path(folder, name)
+        self._lock = filelock.FileLock(self.folder / f".motet-{name}.lock", thread_local=False)
+        self._token = secrets.token_hex(8)
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+
+    def try_acquire(self) -> str | None:
+        """Take the lock and return None, or describe its living holder."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=1)
+        except filelock.Timeout:
+            return _describe(_read(self._lease))
+        lease = _read(self._lease)
+        if lease and lease["machine"] != _machine() and self._is_renewed(lease):
+            self._lock.release()
+            return _describe(lease)
+        self._write_lease()
+        self._renewer.start()
+        return None
+
+    def release(self) -> None:
+        self._released.set()
+        if threading.current_thread() is not self._renewer:
+            self._renewer.join(RENEW_SECONDS)
+        if self._usurper() is None:
+            self._lease.unlink(missing_ok=True)
+        self._lock.release()
+
+    def _is_renewed(self, lease: dict[str, Any]) -> bool:
+        """Watch it, since the machines' clocks may disagree."""
+        deadline = time.monotonic() + EXPIRY_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.25)
+            if (latest := _read(self._lease)) != lease:
+                return latest is not None
+        return False
+
+    def _write_lease(self) -> None:
+        process = psutil.Process()
+        lease = {
+            "token": self._token,
+            "machine": _machine(),
+            "host": socket.gethostname(),
+            "pid": process.pid,
+            "started": process.create_time(),
+            "slurm_job": os.environ.get("SLURM_JOB_ID"),
+            "renewed": time.time(),
+        }
+        write_json(self._lease, lease)
+
+    def _usurper(self) -> dict[str, Any] | None:
+        lease = _read(self._lease)
+        return lease if lease and lease["token"] != self._token else None
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(RENEW_SECONDS):
+            if usurper := self._usurper():
+                error = JobError(
+                    f"{self.folder} was taken over by {_describe(usurper)} while this job was "
+                    "silent. This job stops, so that only one writes there."
+                )
+                ending.recorders.clear()
+                ending.stop_job(Verdict("failed", ending.describe(error)))
+            with suppress(OSError):
+                if self.folder.exists():
+                    self._write_lease()
+
+
+def holder(folder: PathLike) -> str | None:
+    """Describe the living job that holds a run's folder, without waiting or writing."""
+    lease = _read(_lease_path(folder, "run"))
+    if lease is None:
+        return None
+    if lease["machine"] != _machine():
+        return _describe(lease) if time.time() - lease["renewed"] < EXPIRY_SECONDS else None
+    with suppress(psutil.Error):
+        process = psutil.Process(lease["pid"])
+        is_same = abs(process.create_time() - lease["started"]) < 2
+        if is_same and process.status() != psutil.STATUS_ZOMBIE:
+            return _describe(lease)
+    return None
+
+
+def _lease_path(folder: PathLike, name: str) -> Path:
+    return Path(folder) / f".motet-{name}.lease"
+
+
+def _machine() -> str:
+    boot_id = Path("/proc/sys/kernel/random/boot_id")
+    return boot_id.read_text().strip() if boot_id.exists() else socket.gethostname()
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (OSError, ValueError):
+        return None
+
+
+def _describe(lease: dict[str, Any] | None) -> str:
+    if lease is None:
+        return "another process"
+    job = f" (Slurm job {lease['slurm_job']})" if lease["slurm_job"] else ""
+    return f"process {lease['pid']} on {lease['host']}{job}"
