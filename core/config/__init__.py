@@ -1,0 +1,5 @@
+"""Recipes: HyperPyYAML files, the flags that change them, and the objects that they build."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

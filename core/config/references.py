@@ -1,0 +1,121 @@
+"""Resolving `!ref`, `!copy` and aliases. All references to a node end as that one node."""
+
+import copy
+import re
+from collections.abc import Callable
+from typing import Any
+
+from hyperpyyaml.core import parse_arithmetic
+
+from motet.core.config.nodes import (
+    ALIAS,
+    REFERENCE,
+    REFERENCES,
+    TUPLE,
+    Node,
+    dotted,
+    keys_in,
+    names_a_place,
+)
+from motet.core.config.parsing import looks_like_tuple, parse_tuple
+from motet.utils.errors import did_you_mean
+
+APPLYREF = "!applyref:"
+ARITHMETIC = re.compile(r"(<[^<>]*>|\d_\d|[\d\s.eE+\-*/%()])*")
+
+
+class Resolver:
+    """Without `call`, nothing runs, and what depends on an `!applyref` stays open."""
+
+    def __init__(self, root: Node, call: Callable[[Node], Node] | None = None) -> None:
+        self.root, self.call = root, call
+        self.paths = {node: keys for keys, node in root.walk()}
+        self.resolved: dict[Node, Node] = {}
+        self.underway: list[Node] = []
+
+    def resolve(self, node: Node) -> Node:
+        if node in self.underway:
+            loop = [*self.underway[self.underway.index(node) :], node]
+            names = " -> ".join(dotted(self.paths.get(step, ())) for step in loop)
+            raise self.underway[-1].error(f"these references go in a circle: {names}.")
+        if node not in self.resolved:
+            self.underway.append(node)
+            try:
+                result = self.resolved[node] = self._resolve(node)
+            finally:
+                self.underway.pop()
+            self.resolved.setdefault(result, result)
+        return self.resolved[node]
+
+    def _resolve(self, node: Node) -> Node:
+        if node.tag == ALIAS:
+            return self.resolve(node.value)
+        if node.tag in REFERENCES:
+            if not (whole := REFERENCE.fullmatch(node.value)):
+                return self._interpolate(node)
+            target = self._look_up(whole[1], node)
+            return copy.deepcopy(target) if node.tag == "!copy" else target
+        if node.tag == TUPLE and isinstance(node.value, str):
+            return self.resolve(parse_tuple(node.value, node.where))
+        if not isinstance(node.value, dict | list):
+            return node
+        resolved = node.with_children({k: self.resolve(v) for k, v in node.merged().items()})
+        return self.call(resolved) if self.call and node.tag.startswith(APPLYREF) else resolved
+
+    def _look_up(self, reference: str, user: Node) -> Node:
+        node, keys = self.root, keys_in(reference)
+        for depth, key in enumerate(keys):
+            # A mapping is entered unresolved, since its entries may refer to each other.
+            if node.tag.startswith((ALIAS, TUPLE, APPLYREF, *REFERENCES)):
+                node = self.resolve(node)
+            if node.tag.startswith(APPLYREF):
+                return node
+            if key not in node.entries:
+                owner = f"'{dotted(keys[:depth])}'" if depth else "the recipe"
+                hint = did_you_mean(key, node.entries)
+                raise user.error(f"can't resolve <{reference}>: {owner} has no '{key}'.{hint}")
+            node = node.entries[key]
+        node = self.resolve(node)
+        for attribute in reference.split(".")[1:]:
+            if not node.is_object and attribute in node.entries:
+                raise user.error(f"<{reference}> means an attribute. For a key: [{attribute}].")
+            node = Node([node, Node(attribute)], "!apply:getattr", user.where)
+        return node
+
+    def _interpolate(self, node: Node) -> Node:
+        if re.search(r"<[^>]*$|^[^<]*>", node.value):
+            raise node.error(f"'{node.value}' lacks a '<' or a '>'.")
+        if node.value in self.root.entries:
+            raise node.error(f"a reference needs brackets: {node.tag} <{node.value}>.")
+        values = {}
+        for reference in REFERENCE.findall(node.value):
+            part = self._look_up(reference, node)
+            if part.tag.startswith(APPLYREF):
+                return part
+            if not part.is_plain or part.value is None:
+                what = "null" if part.value is None else "an object"
+                raise node.error(f"<{reference}> is {what}, so it can't be part of text or a sum.")
+            values[reference] = part.plain()
+        text = REFERENCE.sub(lambda match: str(values[match[1]]), node.value)
+        if any(map(names_a_place, self.paths.get(node, ())[-1:])):
+            return Node(text, where=node.where)
+        if values and (number := _calculate(node, values)) is not None:
+            return Node(number, where=node.where)
+        if looks_like_tuple(text):
+            return self.resolve(parse_tuple(text, node.where))
+        return Node(text, where=node.where)
+
+
+def _calculate(node: Node, values: dict[str, Any]) -> int | float | None:
+    if not ARITHMETIC.fullmatch(node.value):
+        return None
+    texts = {name: re.sub(r"^-.*", r"(\g<0>)", str(value)) for name, value in values.items()}
+    expression = REFERENCE.sub(lambda match: texts[match[1]], node.value)
+    # HyperPyYAML's arithmetic has no unary minus.
+    expression = re.sub(r"(^|\()\s*-", r"\g<1>0-", expression)
+    expression = re.sub(r"(?<=[-+*/%])\s*-([\d.]+)", r"(0-\1)", expression)
+    try:
+        result = parse_arithmetic(expression)
+    except (ArithmeticError, ValueError) as error:
+        raise node.error(f"can't calculate {node.value}: {error}.") from None
+    return result if isinstance(result, int | float) else None
