@@ -93,8 +93,9 @@ def _decode(content: bytes, path: Path) -> str:
 
 
 def _tidy(text: str) -> str:
-    """Mend the blanks that editors and web pages leave, where they can mean only one thing."""
+    """Mend what editors and web pages leave, where they can mean only one thing."""
     text = re.sub("^[\ufeff\u200b]+|[\t\xa0 \x1a]+$", "", text, flags=re.MULTILINE)
+    text = re.sub(r"\A\s*?```\w*$|^```(?=\s*\Z)", "", text, flags=re.MULTILINE)
     text = re.sub("(?m)^[\xa0 ]+", lambda blanks: " " * len(blanks[0]), text)
     if not re.search(r"(?m)^ +[^ #]", text):
         text = re.sub(r"(?m)^\t+", lambda tabs: "    " * len(tabs[0]), text)

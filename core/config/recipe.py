@@ -89,6 +89,11 @@ def load_recipe(path: PathLike, overrides: Mapping[str, Any] | None = None) -> R
     return Recipe(apply_overrides(read_document(Path(path)), overrides or {}), Path(path))
 
 
+def built_objects(recipe: Recipe) -> dict[Node, Any]:
+    """What each node became, so that an object can be traced back to its YAML."""
+    return recipe._builder.objects
+
+
 def read_document(path: Path) -> Document:
     document = paste_includes(Document.read(path), path)
     if not isinstance(document.root.value, dict) or document.root.tag:

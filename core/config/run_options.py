@@ -63,8 +63,7 @@ def parse_option(name: str, value: Any, label: str) -> Any:
         return value
     if name == "device":
         if not DEVICE.fullmatch(str(value)):
-            hint = did_you_mean(value, ["cpu", "cuda", "mps"])
-            raise InputError(f"{label} must be cpu, cuda, cuda:N or mps, not {value!r}.{hint}")
+            raise InputError(f"{label} must be cpu, cuda, cuda:N or mps, not {value!r}.")
         return str(value)
     if (converted := _convert(value, kind)) is None:
         raise InputError(f"{label} must be {KINDS[kind]}, not {value!r}.")
@@ -88,7 +87,8 @@ def near_miss(name: object, names: Iterable[str]) -> str | None:
     """The name that this one misses by a slip of the finger, if there is one."""
     typed = str(name).lower().replace("-", "_")
     for other in sorted(names):
-        if other != name and OSA.distance(typed, other) <= (1 if len(other) < 12 else 2):
+        slips = 0 if len(other) < 4 else 1 if len(other) < 12 else 2
+        if other != name and OSA.distance(typed, other) <= slips:
             return other
     return None
 

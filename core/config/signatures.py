@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import pydoc
+import re
 import sys
 from typing import Any
 
@@ -53,7 +54,7 @@ def _check_arguments(node: Node, function: Any) -> None:
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):  # Much that is written in C has no signature.
-        return
+        signature = inspect.signature(lambda *args, **kwargs: None)
     by_name = {
         name: parameter
         for name, parameter in signature.parameters.items()
@@ -63,7 +64,7 @@ def _check_arguments(node: Node, function: Any) -> None:
     keywords = node.value if isinstance(node.value, dict) else {}
     for name, argument in keywords.items():
         if name in by_name:
-            _check_boolean(name, argument, by_name[name].default)
+            _check_text(name, argument, by_name[name])
         elif not takes_any:
             hint = did_you_mean(name, by_name) or f" It takes: {', '.join(by_name) or 'none'}."
             raise argument.error(f"{node.target} has no argument '{name}'.{hint}")
@@ -76,9 +77,14 @@ def _check_arguments(node: Node, function: Any) -> None:
         raise node.error(f"{node.target}: {error}.") from None
 
 
-def _check_boolean(name: str, argument: Node, default: Any) -> None:
-    word = argument.value.lower() if isinstance(argument.value, str) else None
-    if isinstance(default, bool) and word in BOOLEANS and not BOOLEANS[word]:
+def _check_text(name: str, argument: Node, parameter: inspect.Parameter) -> None:
+    """Text where a boolean or a number was meant fails late, or not at all."""
+    if not isinstance(text := argument.value, str):
+        return
+    kinds = (parameter.annotation, type(parameter.default))
+    if bool in kinds and BOOLEANS.get(text.lower()) is False:
+        raise argument.error(f"'{name}: {text}' is text, so it counts as true. Use false.")
+    if (int in kinds or float in kinds) and re.fullmatch(r"[-−\d.][-\d.,e]*", text):
         raise argument.error(
-            f"'{name}: {argument.value}' is text, so it counts as true. Use false."
+            f"{name} is the text '{text}'. Write a number, with no quotes or comma."
         )
