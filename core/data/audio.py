@@ -1,0 +1,121 @@
+"""Read audio. Only `read_audio` needs torch."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from motet.core.data import limits
+from motet.core.data.decoders import Ffmpeg, Sndfile, open_audio
+from motet.core.data.segment import AudioError, AudioSource, Segment
+from motet.utils.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["AudioError", "AudioInfo", "audio_info", "read_audio", "read_samples"]
+
+
+class AudioInfo(NamedTuple):
+    sample_rate: int
+    frames: int
+    channels: int
+
+    @property
+    def duration(self) -> float:
+        return self.frames / self.sample_rate
+
+
+def audio_info(source: AudioSource) -> AudioInfo:
+    """Describe a file or a segment from the header, without decoding it."""
+    segment = Segment.of(source)
+    with open_audio(segment.file) as audio:
+        start, stop = _span(segment, audio)
+        channels = audio.channels if segment.channel is None else 1
+        return AudioInfo(audio.sample_rate, stop - start, channels)
+
+
+def read_samples(
+    source: AudioSource, *, offset: float = 0.0, duration: float | None = None
+) -> tuple[np.ndarray, int]:
+    """Float32 `[samples, channels]` at the file's own rate, and that rate."""
+    if offset < 0 or (duration is not None and duration <= 0):
+        raise InputError(f"Can't read {duration} s of audio from {offset} s.")
+    segment = Segment.of(source)
+    with open_audio(segment.file) as audio:
+        rate = audio.sample_rate
+        start, stop = _span(segment, audio)
+        start += round(offset * rate)
+        if duration is not None:
+            stop = min(stop, start + round(duration * rate))
+        if stop <= start:
+            raise AudioError(f"{segment.file} has no audio at {offset:g} s.", "empty")
+        _check_length(segment.file, (stop - start) * audio.channels)
+        samples = audio.read(start, stop)
+    if segment.channel is not None:
+        samples = samples[:, [segment.channel]]
+    if not np.isfinite(samples).all():
+        raise AudioError(f"{segment.file} holds samples that are NaN or infinite.", "non-finite")
+    return samples, rate
+
+
+def read_audio(
+    source: AudioSource,
+    sample_rate: int | None = None,
+    *,
+    offset: float = 0.0,
+    duration: float | None = None,
+    mono: bool = True,
+) -> "torch.Tensor":
+    """Read float32 `[samples]`, the mean of the channels, resampled if `sample_rate` is given.
+
+    `source` is a path, or a dict of `file` and any of `start` and `stop` (samples), `offset` and
+    `duration` (seconds) and `channel` (from 0). The arguments `offset` and `duration` seek to a
+    window within that, which may be cut short by its end. Without `mono`, the result is
+    `[samples, channels]`.
+    """
+    import torch
+
+    samples, rate = read_samples(source, offset=offset, duration=duration)
+    signal = torch.from_numpy(samples).T
+    if mono:
+        signal = signal[0] if len(signal) == 1 else signal.mean(0)
+    if sample_rate is not None and sample_rate != rate:
+        _check_length(Segment.of(source).file, signal.numel() * sample_rate // rate)
+        signal = _resampler(rate, sample_rate)(signal.contiguous())
+    return signal if mono else signal.T.contiguous()
+
+
+@lru_cache(maxsize=32)
+def _resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Tensor"]:
+    from torchaudio.transforms import Resample
+
+    # The filter has numerator x denominator taps: gigabytes for a rate such as 44,101 Hz.
+    # The ratios between all usual rates stay exact.
+    low, high = sorted((source, target))
+    ratio = Fraction(low, high).limit_denominator(max(2560, high // low + 1))
+    low, high = ratio.numerator, ratio.denominator
+    return Resample(low, high) if source < target else Resample(high, low)
+
+
+def _span(segment: Segment, audio: Sndfile | Ffmpeg) -> tuple[int, int]:
+    if not audio.frames:
+        raise AudioError(f"{segment.file} is empty.", "empty")
+    if (segment.channel or 0) >= audio.channels:
+        raise AudioError(
+            f"{segment.file} has no channel {segment.channel}: it has {audio.channels}, "
+            "counted from 0.",
+            "segment",
+        )
+    return segment.span(audio.sample_rate, audio.frames)
+
+
+def _check_length(path: str, samples: int) -> None:
+    if samples > limits.DECODED_SAMPLES:
+        raise AudioError(
+            f"{path} would decode to {samples:,} samples, over the limit of "
+            f"{limits.DECODED_SAMPLES:,} for one read. Read it in segments.",
+            "too long",
+        )

@@ -1,0 +1,159 @@
+"""CSV, TSV and the like.
+
+Arrow reads a regular file, and quickly. It would misread an irregular one in silence, so those go
+through `_rows`, which gives the same cells for a regular one.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from motet.core.data import limits
+from motet.core.data.manifests import grid
+from motet.core.data.manifests.encoding import as_array
+from motet.core.data.manifests.raw import FIELD_TOO_LARGE, Raw, check_width
+from motet.core.data.tables import AUDIO_SUFFIX
+from motet.utils.errors import InputError
+
+SEPARATORS = ",\t;|"
+PADDING = " \t\xa0\u200b\u3000"
+HEAD_BYTES = 1 << 17
+_SEPARATOR_LINE = re.compile(rb'"?sep=([^\r\n\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+_LINE_END = r"\r*\n|\r"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quotes: bool = True
+
+
+def read_delimited(data: bytes, path: Path) -> Raw:
+    separators = SEPARATORS
+    if declared := _SEPARATOR_LINE.match(data):
+        separators, data = declared[1].decode(), data[declared.end() :]
+    head = data[:HEAD_BYTES].decode(errors="ignore")
+    if len(data) > limits.FIELD_BYTES and not re.search("[\r\n]", head):
+        raise InputError(f"{path}, row 1: {FIELD_TOO_LARGE}")
+    dialect, header, skipped, start = _sniff(head, separators, path)
+    check_width(len(header), path)
+    body = memoryview(data)[len(head[:start].encode()) :]
+    first = skipped + 1 + bool(declared)
+
+    quoted = dialect.quotes and b'"' in data
+    regular = len(header) > 1 and (not quoted or _has_regular_quotes(body, dialect.separator))
+    if regular and (columns := _read_regular(body, dialect, len(header))):
+        raw = grid.from_columns(header, columns, np.arange(len(columns[0])) + first, path)
+    else:
+        rows = (cells for cells, _ in _rows(str(body, "utf-8"), dialect))
+        raw = grid.from_rows(header, enumerate(rows, first), path)
+    if quoted:
+        _refuse_swallowed_rows(raw, dialect.separator)
+    return raw
+
+
+def _sniff(head: str, separators: str, path: Path) -> tuple[Dialect, list[str], int, int]:
+    """The dialect, the column names, and the rows and characters before the data."""
+    tops = {
+        separator: list(islice(_rows(head, Dialect(separator)), grid.HEADER_WITHIN_ROWS))
+        for separator in separators
+    }
+    headers = {
+        separator: header
+        for separator, rows in tops.items()
+        if (header := grid.find_header([cells for cells, _ in rows]))
+    }
+    if not headers:
+        return Dialect("|", quotes=False), _implied_header(tops.get("|", []), path), 0, 0
+    separator = max(headers, key=lambda separator: headers[separator][:2])
+    place = headers[separator].place
+    names, end = tops[separator][place]
+    # Common Voice never quotes, so its quotation marks are part of the sentence.
+    common_voice = separator == "\t" and names[:2] == ["client_id", "path"] and head[0] != '"'
+    return Dialect(separator, quotes=not common_voice), names, place + 1, end
+
+
+def _implied_header(rows: list[tuple[list[str], int]], path: Path) -> list[str]:
+    """Lists in the manner of LJSpeech have no header, by convention."""
+    width = len(rows[0][0]) if rows else 0
+    if width == 2 or (width == 3 and path.stem == "metadata" and not rows[0][0][1].isdigit()):
+        return ["file", "text", "normalized_text"][:width]
+    raise InputError(f"{path} {grid.NO_HEADER}")
+
+
+def _rows(text: str, dialect: Dialect) -> Iterator[tuple[list[str], int]]:
+    """Each row's cells and its end. A cell is quoted only if its quotes enclose it properly."""
+    separator = re.escape(dialect.separator)
+    space = "[ \t]*".replace(dialect.separator, "") if dialect.separator != " " else ""
+    # ="007" is how programs stop Excel from taking text for a number.
+    quoted = rf'{space}=?"([^"]*(?:""[^"]*)*)"{space}' if dialect.quotes else "(?!)()"
+    cell = re.compile(rf"(?:{quoted}|([^{separator}\r\n]*))(?:({separator})|{_LINE_END}|\Z)")
+    cells: list[str] = []
+    for match in cell.finditer(text):
+        inside, bare, more = match.groups()
+        if not cells and match.start() == len(text):
+            return
+        is_comment = not cells and not more and bare and bare.startswith("# ")
+        if inside is not None:
+            cells.append(inside.replace('""', '"'))
+        else:
+            cells.append("" if is_comment else bare.strip(PADDING))
+        if not more:
+            yield cells, match.end()
+            cells = []
+
+
+def _has_regular_quotes(body: memoryview, separator: str) -> bool:
+    """Whether quotes enclose whole cells only, and no padding, which would be trimmed away."""
+    end = f"\\r\\n\\x{ord(separator):02x}"
+    cell = rf'(?:"(?:[^"]|"")*"|[ \t]*(?:=?[^" \t={end}][^{end}]*)?)'
+    padding = "|".join(
+        "".join(f"\\x{byte:02x}" for byte in char.encode())
+        for char in PADDING.replace(separator, "")
+    )
+    regular = rf"\A{cell}(?:[{end}]{cell})*\z"
+    padded = rf'(?:\A|[{end}])"(?:{padding})|(?:{padding})"(?:[{end}]|\z)'
+    matches = (
+        pc.match_substring_regex(as_array(body), each)[0].as_py() for each in (regular, padded)
+    )
+    return next(matches) and not next(matches)
+
+
+def _read_regular(body: memoryview, dialect: Dialect, width: int) -> list[pa.Array] | None:
+    names = [str(place) for place in range(width)]
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(body),
+            csv.ReadOptions(column_names=names, block_size=16 * limits.FIELD_BYTES),
+            csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=dialect.quotes and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+            ),
+            csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [pc.utf8_trim(column, PADDING) for column in table.columns]
+
+
+def _refuse_swallowed_rows(raw: Raw, separator: str) -> None:
+    """A stray quote pairs up with another one rows below, and all between becomes one cell."""
+    mark = f"\\x{ord(separator):02x}"
+    another_row = rf"(?i)[\r\n][^\r\n]*(?:{AUDIO_SUFFIX}{mark}|{mark}[^\r\n]*{AUDIO_SUFFIX})"
+    for column in raw.table.columns:
+        row = pc.index(pc.match_substring_regex(column, another_row), True).as_py()
+        if row >= 0:
+            raise raw.error(
+                row,
+                "a double quote opens here and closes only in a later row. To keep it as text, "
+                'write it twice and quote the whole cell, as in """so".',
+            )

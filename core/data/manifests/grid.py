@@ -1,0 +1,94 @@
+"""Find the table in a grid of cells: its header under any titles, and its rows."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from motet.core.data.manifests.names import role_of
+from motet.core.data.manifests.raw import Raw, check_width
+from motet.core.data.tables import AUDIO_FILE, anywhere
+from motet.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+HEADER_WITHIN_ROWS = 100
+NO_HEADER = (
+    "has no row that names its columns. Add one at the top, such as: file,text,speaker,label"
+)
+
+
+class Header(NamedTuple):
+    """Compares greater the more it looks like one."""
+
+    known_names: int
+    filled_cells: int
+    place: int
+
+
+def find_header(rows: Sequence[Sequence[str]]) -> Header | None:
+    found = []
+    for place, row in enumerate(rows):
+        filled = sum(map(bool, row))
+        if any(map(AUDIO_FILE.search, row)):
+            # The data has begun, so the row above it may name its columns in any language.
+            above = sum(map(bool, rows[place - 1])) if place else 0
+            if above >= filled > 1 and len(rows[place - 1]) == len(row):
+                found.append(Header(0, above, place - 1))
+            if filled > 1 or found:
+                break
+        elif known := len({role_of(cell) for cell in row} - {None}):
+            found.append(Header(known, filled, place))
+    return max(found, key=lambda header: header[:2], default=None)
+
+
+def from_rows(header: list[str], rows: Iterable[tuple[int, list[str]]], path: Path) -> Raw:
+    """A table of numbered rows, which may be ragged."""
+    check_width(width := len(header), path)
+    named = max(place for place, name in enumerate(header) if name) + 1
+    numbers, kept, short = [], [], []
+    for number, cells in rows:
+        if not any(cells):
+            continue
+        if any(cells[width:]):
+            raise InputError(
+                f"{path}, row {number} has {len(cells)} cells under {width} column names. "
+                "Put double quotes round a cell that holds the separator."
+            )
+        if len(cells) < named:
+            short.append(number)
+        numbers.append(number)
+        kept.append(cells + [""] * (width - len(cells)))
+    if short:
+        logger.warning(
+            "%s, row %d has fewer cells than there are columns (%d such rows); the last columns "
+            "were left empty.",
+            *(path, short[0], len(short)),
+        )
+    columns = [pa.array([cells[place] for cells in kept], pa.string()) for place in range(width)]
+    return from_columns(header, columns, np.array(numbers, np.int64), path)
+
+
+def from_columns(
+    header: list[str], columns: list[pa.Array], numbers: np.ndarray, path: Path
+) -> Raw:
+    """Name the columns, and drop empty rows and the repeated headers of joined files."""
+    named: dict[str, pa.Array] = {}
+    empty = repeated = pa.scalar(True)
+    for place, (name, column) in enumerate(zip(header, columns, strict=True), 1):
+        empty = pc.and_(empty, pc.equal(column, ""))
+        repeated = pc.and_(repeated, pc.equal(column, name))
+        if not name and not anywhere(pc.not_equal(column, "")):
+            continue
+        if name in named and role_of(name) and not column.equals(named[name]):
+            raise InputError(f"{path} has two columns named '{name}'. Rename or remove one.")
+        named[name if name and name not in named else f"column_{place}"] = column
+    table = pa.table(named)
+    if anywhere(dropped := pc.or_(empty, repeated)):
+        kept = pc.invert(dropped)
+        table, numbers = table.filter(kept), numbers[np.asarray(kept)]
+    return Raw(table, path, numbers)

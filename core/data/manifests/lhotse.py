@@ -1,0 +1,73 @@
+"""Lhotse's cuts. Each supervision becomes a row, and so does a cut that has none."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from motet.core.data.manifests.raw import shorten
+from motet.utils.errors import InputError
+
+SAVE_FIRST = "Write the audio to files first, with Lhotse's CutSet.save_audios."
+
+
+def is_lhotse(entry: Any) -> bool:
+    if not isinstance(entry, dict):
+        return False
+    return (
+        "supervisions" in entry
+        or "tracks" in entry
+        or ("sources" in entry and "sampling_rate" in entry)
+    )
+
+
+def rows_of(cut: Mapping[str, Any]) -> list[dict[str, Any]]:
+    name = shorten(cut.get("id"))
+    if "sources" in cut:
+        raise InputError(f"{name} is a Lhotse recording. Give the manifest of cuts.")
+    if "tracks" in cut:
+        raise InputError(f"the cut {name} is mixed from several recordings. {SAVE_FIRST}")
+    if not cut.get("recording"):
+        raise InputError(f"the cut {name} has no recording, and its features can't stand in.")
+    try:
+        whole = {"id": cut["id"], "start": 0, "duration": cut["duration"]}
+        return [_row(cut, supervision) for supervision in cut["supervisions"] or [whole]]
+    except (AttributeError, IndexError, KeyError, TypeError) as error:
+        raise InputError(f"the cut {name} is not as Lhotse writes one ({error!r}).") from None
+
+
+def _row(cut: Mapping[str, Any], supervision: Mapping[str, Any]) -> dict[str, Any]:
+    recording = cut["recording"]
+    for transform in recording.get("transforms") or []:
+        if transform["name"] != "Resample":
+            raise InputError(f"the cut '{cut['id']}' asks for {transform['name']}. {SAVE_FIRST}")
+    wav = _channels(recording, supervision.get("channel", cut.get("channel", 0)), cut["id"])
+    offset, duration = max(cut["start"] + supervision["start"], 0), supervision["duration"]
+    if offset or duration != recording["duration"]:
+        wav |= {"offset": float(offset), "duration": float(duration)}
+    described = ("text", "speaker", "language", "gender")
+    return {
+        "id": supervision["id"],
+        "wav": wav if len(wav) > 1 else wav["file"],
+        "duration": duration,
+        **{key: supervision[key] for key in described if key in supervision},
+    } | {
+        key: value
+        for key, value in (supervision.get("custom") or {}).items()
+        if isinstance(value, str | int | float) and key not in ("id", "wav", "duration", *described)
+    }
+
+
+def _channels(recording: Mapping[str, Any], channel: int | list[int], cut: str) -> dict[str, Any]:
+    wanted = channel if isinstance(channel, list) else [channel]
+    source = {number: each for each in recording["sources"] for number in each["channels"]}[
+        wanted[0]
+    ]
+    if source["type"] != "file":
+        raise InputError(
+            f"the cut '{cut}' takes its audio from a {source['type']}, "
+            f"{shorten(source['source'])}, and Motet only reads files. {SAVE_FIRST}"
+        )
+    if sorted(wanted) == sorted(source["channels"]):
+        return {"file": source["source"]}
+    if len(wanted) > 1:
+        raise InputError(f"the cut '{cut}' combines channels {wanted}. {SAVE_FIRST}")
+    return {"file": source["source"], "channel": source["channels"].index(wanted[0])}

@@ -1,0 +1,101 @@
+"""Read a manifest of any form into a table with the canonical columns."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from motet.core.data import mapped, tables
+from motet.core.data.manifests import durations, forms
+from motet.core.data.manifests.paths import Locator
+from motet.core.data.manifests.raw import Raw
+from motet.core.data.manifests.records import Record, from_records
+from motet.core.data.manifests.standard import refuse_duplicates, standardize
+from motet.utils.files import PathLike
+
+Rows = pa.Table | Iterable[Record] | Mapping[str, Record]
+
+
+def read_manifest(
+    source: PathLike,
+    data_root: PathLike | None = None,
+    *,
+    replacements: Mapping[str, PathLike] | None = None,
+    measure: bool = True,
+) -> pa.Table:
+    """Read a file or a folder in any of the forms that docs/data.md lists.
+
+    The table has `id`, and those of `wav`, `duration`, `text`, `speaker` and `label` that the
+    source gives, beside its own columns. Paths are absolute. Durations that aren't stated are
+    measured from the audio, or without `measure` are NaN.
+    """
+    path = forms.locate(source)
+    locator = locator_for(path, data_root, replacements)
+
+    def build() -> pa.Table:
+        table = _sound_table(forms.read_raw(path), locator)
+        return durations.with_durations(table, str(path)) if measure else table
+
+    def is_fresh(table: pa.Table) -> bool:
+        """Audio that couldn't be measured last time may have been mended."""
+        if not measure or "duration" not in table.column_names:
+            return True
+        seconds, errors = durations.measure(table)
+        if unchanged := np.array_equal(seconds, table["duration"].to_numpy()):
+            durations.warn_of(errors, str(path))
+        return unchanged
+
+    files = forms.files_behind(path) if path.is_file() else []
+    if sum(file.stat().st_size for file in files) < mapped.SMALL_BYTES:
+        return mapped.share(build())
+    readers = sorted(Path(__file__).parent.glob("*.py"))
+    key = [locator, measure, *map(_version, files + readers)]
+    return mapped.build_once(repr(key), build, is_fresh)
+
+
+def read_as_it_is(source: PathLike, data_root: PathLike | None = None) -> Raw:
+    """For a report: with its duplicate ids and rows without audio, and with nothing measured."""
+    path = forms.locate(source)
+    raw = forms.read_raw(path)
+    return replace(raw, table=standardize(raw, locator_for(path, data_root)))
+
+
+def table_of(rows: Rows) -> pa.Table:
+    """The canonical table for rows that are already in memory."""
+    table = _sound_table(raw_of(rows), None)
+    if "duration" not in table.column_names:
+        return table
+    seconds, errors = durations.measure(table)
+    if errors and len(errors) == len(table):
+        # These are names that a pipeline step makes sense of, not files.
+        return table.drop_columns("duration")
+    durations.warn_of(errors, "The data")
+    return tables.with_column(table, "duration", seconds)
+
+
+def raw_of(rows: Rows) -> Raw:
+    return Raw(rows, None) if isinstance(rows, pa.Table) else from_records(rows)
+
+
+def locator_for(
+    path: Path, data_root: PathLike | None, replacements: Mapping[str, PathLike] | None = None
+) -> Locator:
+    return Locator.of(path if path.is_dir() else path.parent, data_root, replacements)
+
+
+def _sound_table(raw: Raw, locator: Locator | None) -> pa.Table:
+    table = standardize(raw, locator)
+    if "wav" in table.column_names:
+        unnamed = pc.equal(tables.files_of(table["wav"]).fill_null(""), "")
+        if (row := tables.first_true(unnamed)) is not None:
+            raise raw.error(row, "no audio file is named. Fill it in, or remove the row.")
+    refuse_duplicates(raw, table["id"])
+    return table
+
+
+def _version(path: Path) -> tuple[object, ...]:
+    status = path.stat()
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino

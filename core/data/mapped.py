@@ -1,0 +1,126 @@
+"""Large tables live in files that every rank and worker of a machine maps, so there is one copy."""
+
+import hashlib
+import json
+import logging
+import mmap
+import os
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+from filelock import FileLock
+
+from motet.core.data.tables import storage_of
+from motet.utils.files import atomic_path
+
+logger = logging.getLogger(__name__)
+
+SMALL_BYTES = 1 << 20
+UNUSED_SECONDS = 7 * 24 * 3600
+
+_files: dict[int, Path] = {}
+
+
+def file_of(table: pa.Table) -> Path | None:
+    """The file that this very table maps, if it is still there."""
+    path = _files.get(id(table))
+    return path if path and path.exists() else None
+
+
+def open_table(path: Path) -> pa.Table:
+    with path.open("rb") as file:
+        # Rows are read in random order, which is slow from a disk, so load them all now.
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        memory = mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
+    os.utime(path)
+    stored = pa.ipc.open_file(pa.py_buffer(memory)).read_all()
+    names = json.loads(stored.schema.metadata[b"columns"])
+    table = pa.table({name: stored[original] for name, original in names.items()})
+    _files[id(table)] = path
+    weakref.finalize(table, _files.pop, id(table))
+    return table
+
+
+def share(table: pa.Table) -> pa.Table:
+    """The same table, mapped if it is large. Ranks that hold equal tables map one file."""
+    if file_of(table) or table.get_total_buffer_size() < SMALL_BYTES:
+        return table
+    digest = hashlib.sha256(str(table.schema).encode())
+    for batch in _distinct_columns(table).to_batches(max_chunksize=1 << 16):
+        digest.update(batch.serialize())
+    return build_once(digest.hexdigest(), lambda: table)
+
+
+def build_once(
+    key: str, build: Callable[[], pa.Table], is_fresh: Callable[[pa.Table], bool] = lambda _: True
+) -> pa.Table:
+    """Map the table stored under `key`. The first process to ask builds it, and others wait."""
+    try:
+        path = _folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.arrow"
+        held = FileLock(path.with_suffix(".lock")).acquire()
+    except OSError as error:
+        return _unshared(build(), error)
+    with held:
+        with suppress(OSError, ValueError):
+            if is_fresh(table := open_table(path)):
+                return table
+        table = build()
+        try:
+            _remove_unused(path.parent)
+            _write(path, table)
+            table = open_table(path)
+        except OSError as error:
+            return _unshared(table, error)
+    pa.default_memory_pool().release_unused()
+    return table
+
+
+def _folder() -> Path:
+    """On the machine's own disk by default, where mapping and locking can be relied on."""
+    chosen = os.environ.get("MOTET_CACHE")
+    folder = (
+        Path(chosen, "tables") if chosen else Path(tempfile.gettempdir(), f"motet-{os.getuid()}")
+    )
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not chosen and folder.lstat().st_uid != os.getuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    return folder.absolute()
+
+
+def _distinct_columns(table: pa.Table) -> pa.Table:
+    originals = _originals(table)
+    distinct = table.select(list(dict.fromkeys(originals.values())))
+    return distinct.replace_schema_metadata({"columns": json.dumps(originals)})
+
+
+def _originals(table: pa.Table) -> dict[str, str]:
+    seen: dict[Hashable, str] = {}
+    return {name: seen.setdefault(storage_of(table[name]), name) for name in table.column_names}
+
+
+def _write(path: Path, table: pa.Table) -> None:
+    stored = _distinct_columns(table)
+    with atomic_path(path) as temporary, pa.ipc.new_file(str(temporary), stored.schema) as writer:
+        writer.write_table(stored)
+
+
+def _remove_unused(folder: Path) -> None:
+    for path in folder.glob("*.arrow"):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - UNUSED_SECONDS:
+                path.unlink()
+                path.with_suffix(".lock").unlink()
+
+
+def _unshared(table: pa.Table, error: OSError) -> pa.Table:
+    logger.warning(
+        "Each process holds its own copy of the manifest (%s). To share one, set MOTET_CACHE to a "
+        "folder with room.",
+        error,
+    )
+    return table
