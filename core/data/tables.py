@@ -99,7 +99,7 @@ def codes_of(column: Column) -> np.ndarray:
 def storage_of(column: Column) -> Hashable:
     """Equal for columns that are one and the same memory, as `text` and `wrd` may be."""
     return column.type, *(
-        (chunk.offset, len(chunk), *(buffer and buffer.address for buffer in chunk.buffers()))
+        (chunk.offset, len(chunk), *(buffer.address if buffer else 0 for buffer in chunk.buffers()))
         for chunk in column.chunks
     )
 
