@@ -1,0 +1,45 @@
+"""Modules that map `(x, lengths)` to `(x, lengths)`, batch first and time second.
+
+Lengths are whole numbers, and padding never changes a result.
+"""
+
+from motet.core.nn.acoustics import AddNoise, AddReverb
+from motet.core.nn.adapter import SpeechBrainAdapter, refuse_unadapted
+from motet.core.nn.augmentation import Augmentation, Gain, RandomCrop, SpecAugment, SpeedPerturb
+from motet.core.nn.chain import Chain, run_chain, run_on_utterance
+from motet.core.nn.conformer import Conformer
+from motet.core.nn.convolution import ConvEncoder
+from motet.core.nn.ctc import TranscriptTooLongError, ctc_greedy_decode, ctc_loss
+from motet.core.nn.features import Fbank, GlobalNorm, UtteranceNorm
+from motet.core.nn.lengths import check_lengths, length_mask, mean_over_time, zero_padding
+from motet.core.nn.muon import Muon
+from motet.core.nn.output import Output
+
+__all__ = [
+    "AddNoise",
+    "AddReverb",
+    "Augmentation",
+    "Chain",
+    "Conformer",
+    "ConvEncoder",
+    "Fbank",
+    "Gain",
+    "GlobalNorm",
+    "Muon",
+    "Output",
+    "RandomCrop",
+    "SpecAugment",
+    "SpeechBrainAdapter",
+    "SpeedPerturb",
+    "TranscriptTooLongError",
+    "UtteranceNorm",
+    "check_lengths",
+    "ctc_greedy_decode",
+    "ctc_loss",
+    "length_mask",
+    "mean_over_time",
+    "refuse_unadapted",
+    "run_chain",
+    "run_on_utterance",
+    "zero_padding",
+]

@@ -1,0 +1,148 @@
+"""Parts that the encoders share. Activations stay `[batch, time, channels]` throughout.
+
+On a CPU, oneDNN compiles kernels for each new shape, which costs more than running them. So these
+layers lay a batch's utterances end to end and round the total up: batches of about equal duration
+then have only a few shapes.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from motet.core.nn.lengths import zero_padding
+from motet.utils.errors import InputError
+
+
+def _blas_is_slow() -> bool:
+    """torch multiplies float32 matrices with MKL, which doesn't use AVX-512 on AMD processors."""
+    processors = Path("/proc/cpuinfo")
+    return (
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and processors.exists()
+        and "AuthenticAMD" in processors.read_text()
+    )
+
+
+BLAS_IS_SLOW = _blas_is_slow()
+
+
+class Linear(nn.Linear):
+    """`torch.nn.Linear`, trained through oneDNN where that is faster."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain = torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
+        if BLAS_IS_SLOW and self.training and x.is_cpu and x.dtype == torch.float32 and not plain:
+            return _OneDnnLinear.apply(x, self.weight, self.bias)
+        return super().forward(x)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        rows = _end_to_end(x.flatten(0, -2))
+        ctx.save_for_backward(rows, weight)
+        return _product(rows, weight, bias)[: x.shape[:-1].numel()].unflatten(0, x.shape[:-1])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        rows, weight = ctx.saved_tensors
+        grads = _end_to_end(grad.flatten(0, -2))
+        to_input = _product(grads, weight.T)[: grad.shape[:-1].numel()]
+        return to_input.unflatten(0, grad.shape[:-1]), _product(grads.T, rows.T), grads.sum(0)
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class Dropout(nn.Module):
+    """Dropout that is cheap on a CPU, where the rate is rounded to a multiple of 1/256."""
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        if not 0 <= p < 1:
+            raise InputError(f"The dropout rate must be at least 0 and under 1, not {p}.")
+        self.p = p
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return x
+        if not x.is_cpu:
+            return F.dropout(x, self.p)
+        # One draw of 64 bits serves eight elements; `bernoulli_` draws for each.
+        words = torch.randint(-(2**63), 2**63 - 1, (x.numel() // 8 + 1,))
+        noise = words.view(torch.uint8)[: x.numel()].view(x.shape)
+        dropped = min(max(round(self.p * 256), 1), 255)
+        return x * noise.to(x.dtype).ge_(dropped).mul_(256 / (256 - dropped))
+
+
+class DepthwiseConv(nn.Conv2d):
+    """A convolution along time for each channel. Its input's padding must be zero."""
+
+    def __init__(self, channels: int, kernel_size: int) -> None:
+        if kernel_size < 1 or kernel_size % 2 == 0:
+            raise InputError(f"kernel_size must be odd and positive, not {kernel_size}.")
+        super().__init__(
+            channels, channels, (kernel_size, 1), padding=(kernel_size // 2, 0), groups=channels
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        spaced = F.pad(x, (0, 0, 0, self.kernel_size[0] // 2))
+        rows = spaced.flatten(0, 1)
+        image = _end_to_end(rows)[None, :, None].permute(0, 3, 1, 2)
+        y = super().forward(image).permute(0, 2, 3, 1).flatten(0, 2)
+        return y[: len(rows)].view_as(spaced)[:, : x.shape[1]]
+
+
+class Subsampling(nn.Module):
+    """Two convolutions over time and frequency, which leave one frame for every `factor`."""
+
+    def __init__(self, input_size: int, output_size: int, factor: int, channels: int) -> None:
+        super().__init__()
+        if factor < 1:
+            raise InputError(f"subsampling must be at least 1, not {factor}.")
+        # What the strides leave of the factor is made up by stacking frames.
+        self.input_size, self.factor, self.stride = input_size, factor, math.gcd(factor, 4)
+        first = math.gcd(factor, 2)
+        self.reach = 1 + first
+        self.convolutions = nn.Sequential(
+            nn.Conv2d(1, channels, (3, 5), (first, 2), padding=(0, 2)),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 3, (self.stride // first, 2), padding=(0, 1)),
+            nn.ReLU(inplace=True),
+        )
+        stacked = factor // self.stride * math.ceil(input_size / 4) * channels
+        self.projection = Linear(stacked, output_size)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        if x.dim() != 3 or x.shape[2] != self.input_size:
+            raise InputError(
+                f"The encoder's input_size is {self.input_size}, but it got shape {list(x.shape)}. "
+                "It takes features [batch, frames, input_size], such as Fbank's with that n_mels."
+            )
+        frames = -(-x.shape[1] // self.factor)
+        # Each utterance gets all the zeros that its frames can see, so no layer needs a mask.
+        span = frames * self.factor + math.ceil(2 * self.reach / self.stride) * self.stride
+        margins = self.reach, span - self.reach - x.shape[1]
+        rows = F.pad(zero_padding(x, lengths), (0, 0, *margins)).flatten(0, 1)
+        image = _end_to_end(rows, spare=2 * self.reach)[None, :, :, None].permute(0, 3, 1, 2)
+        y = self.convolutions(image).permute(0, 2, 3, 1).flatten(0, 1)
+        y = y[: len(rows) // self.stride].unflatten(0, (len(x), -1))
+        stacked = y[:, : frames * self.factor // self.stride].reshape(len(x), frames, -1)
+        return self.projection(stacked), (lengths + self.factor - 1) // self.factor
+
+
+def _end_to_end(rows: Tensor, spare: int = 0) -> Tensor:
+    """Append `spare` rows of zeros, and on a CPU as many as make one of 16 sizes an octave."""
+    size = len(rows) + spare
+    if rows.is_cpu and not torch.compiler.is_compiling():
+        size += -size % (1 << max(size.bit_length() - 5, 3))
+    if size == len(rows):
+        return rows
+    return torch.cat([rows, rows.new_zeros(size - len(rows), rows.shape[1])])

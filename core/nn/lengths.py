@@ -1,0 +1,52 @@
+"""Lengths are whole numbers of steps along a padded batch's second dimension."""
+
+import torch
+from torch import Tensor
+
+from motet.utils.errors import InputError
+
+
+def check_lengths(x: Tensor, lengths: Tensor) -> None:
+    """Refuse lengths that can't describe `x`, without making a GPU's host wait."""
+    if not isinstance(lengths, Tensor):
+        raise InputError(f"Lengths must be a tensor of integers, not {type(lengths).__name__}.")
+    if lengths.is_floating_point() or lengths.dtype == torch.bool:
+        raise InputError(
+            f"Lengths must be whole numbers of samples or frames, not {lengths.dtype}. "
+            "Unpack a padded field as `data, lengths = batch.sig`; don't pass relative lengths."
+        )
+    if x.dim() < 2 or lengths.shape != x.shape[:1]:
+        raise InputError(
+            "Expected a batch [utterances, time, ...] and one length for each utterance, "
+            f"but got shapes {list(x.shape)} and {list(lengths.shape)}."
+        )
+    advice = "After a module that changes the number of frames, use the lengths that it returned."
+    fit = ((lengths >= 0) & (lengths <= x.shape[1])).all()
+    if lengths.is_cuda or torch.compiler.is_compiling():
+        torch._assert_async(fit, "A length lies outside its tensor. " + advice)
+    elif not fit:
+        raise InputError(
+            f"Lengths run from {int(lengths.min())} to {int(lengths.max())}, "
+            f"but the tensor has {x.shape[1]} steps. {advice}"
+        )
+
+
+def length_mask(x: Tensor, lengths: Tensor) -> Tensor:
+    """True where `x` is not padding, in a shape that broadcasts against `x`.
+
+    >>> length_mask(torch.zeros(2, 3), torch.tensor([3, 1])).tolist()
+    [[True, True, True], [True, False, False]]
+    """
+    check_lengths(x, lengths)
+    mask = torch.arange(x.shape[1], device=x.device) < lengths.to(x.device)[:, None]
+    return mask.view(*mask.shape, *[1] * (x.dim() - 2))
+
+
+def zero_padding(x: Tensor, lengths: Tensor) -> Tensor:
+    return torch.where(length_mask(x, lengths), x, 0)
+
+
+def mean_over_time(x: Tensor, lengths: Tensor) -> Tensor:
+    """Each utterance's mean, with a time dimension of one."""
+    counts = lengths.to(x.device).clamp(min=1).view(-1, *[1] * (x.dim() - 1))
+    return zero_padding(x, lengths).sum(1, keepdim=True) / counts
