@@ -1,0 +1,122 @@
+"""Writing a model folder."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from motet.core.config.document import Document
+from motet.core.config.recipe import Recipe
+from motet.core.inference.assets import asset
+from motet.core.inference.blueprint import Blueprint
+from motet.core.inference.card import model_card
+from motet.core.inference.folder import (
+    CARD,
+    DESCRIPTION,
+    MODULES,
+    WEIGHTS,
+    Description,
+    new_model_folder,
+)
+from motet.core.inference.loading import build_modules, check_description
+from motet.core.inference.safety import UntrustedError, check_untrusted
+from motet.core.inference.weights import first_difference, save_weights
+from motet.core.records import as_json
+from motet.utils.distributed.disks import find_disks
+from motet.utils.errors import InputError
+from motet.utils.files import PathLike, write_json, write_text
+
+logger = logging.getLogger(__name__)
+
+
+def export_model(
+    folder: PathLike,
+    *,
+    task: str,
+    modules: Mapping[str, nn.Module] | nn.ModuleDict,
+    sample_rate: int,
+    recipe: Recipe | None = None,
+    chain: Sequence[str] | None = None,
+    assets: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    scores: Mapping[str, Any] | None = None,
+    weights: bool = True,
+) -> None:
+    """Write a folder that `load_model` opens. Every rank calls it, and each disk gets one.
+
+    `chain` names the modules that turn audio into the task's output, in order: by default, all.
+    `recipe` is `hparams["recipe"]`, which says how they were built. Without `weights`, the folder
+    is a draft for `motet export` to complete from a checkpoint.
+    """
+    target, parts, extras = Path(folder), nn.ModuleDict(dict(modules.items())), assets or {}
+    description = Description(
+        task,
+        int(sample_rate),
+        list(parts if chain is None else chain),
+        list(extras),
+        as_json(settings or {}, "settings"),
+        as_json(scores or {}, "scores"),
+        version("motet"),
+    )
+    check_description(description, list(parts), "The model to export")
+    for name, value in extras.items():
+        if not isinstance(value, kind := asset(name).kind):
+            raise InputError(f"The asset '{name}' must be a {kind.__name__}, not {value!r:.60}.")
+    blueprint = Blueprint(dict(parts.items()), recipe)
+
+    def write() -> None:
+        with new_model_folder(target) as fresh:
+            write_text(fresh / MODULES, blueprint.text)
+            write_json(fresh / DESCRIPTION, asdict(description))
+            for file in blueprint.own_code():
+                shutil.copyfile(file, fresh / file.name)
+            for name, value in extras.items():
+                asset(name).save(value, fresh)
+            if weights:
+                _check_rebuilds(blueprint, parts)
+                complete(fresh, description, parts.state_dict())
+        if weights:
+            trust = " It needs trust_code=True, for classes or paths of yours." * needs_trust(
+                target
+            )
+            logger.info("Exported the model to %s.%s", target, trust)
+
+    find_disks(target.parent, "exporting the model").on_each("exporting the model", write)
+
+
+def complete(folder: Path, description: Description, state: Mapping[str, Tensor]) -> None:
+    """Add weights, scores and the card to a draft."""
+    save_weights(state, folder / WEIGHTS)
+    write_json(folder / DESCRIPTION, asdict(description))
+    count = sum({tensor.data_ptr(): tensor.numel() for tensor in state.values()}.values())
+    write_text(folder / CARD, model_card(description, count, needs_trust(folder)))
+
+
+def _check_rebuilds(blueprint: Blueprint, modules: nn.ModuleDict) -> None:
+    """A model that won't load is better found now than after its run has been deleted."""
+    with torch.random.fork_rng(devices=[]):
+        rebuilt = build_modules(Document.from_text(blueprint.text, MODULES), Path(MODULES))
+    if difference := first_difference(rebuilt.state_dict(), modules.state_dict()):
+        raise InputError(
+            f"Can't export: {difference}. The script changed a module after the recipe built it; "
+            "give its class an export_arguments() method that returns its present arguments."
+        )
+    if "__main__." in blueprint.text:
+        logger.warning(
+            "The model uses a class of the training script, so no other program can load it. "
+            "Move the class into a file of its own, and export again."
+        )
+
+
+def needs_trust(folder: Path) -> bool:
+    try:
+        check_untrusted(Document.read(folder / MODULES).root)
+    except UntrustedError:
+        return True
+    return False

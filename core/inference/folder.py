@@ -1,0 +1,112 @@
+"""The layout of a model folder, and finding one by its path or hub id."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, get_origin
+
+from motet.utils.errors import InputError
+from motet.utils.files import PathLike, sync, temporary_name
+
+FORMAT = 1
+DESCRIPTION, MODULES, WEIGHTS, CARD = "model.json", "model.yaml", "model.safetensors", "README.md"
+DRAFT = "model_draft"
+HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(?:@(\S+))?")
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `model.json` holds."""
+
+    task: str
+    sample_rate: int
+    chain: list[str]
+    assets: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, Any] = field(default_factory=dict)
+    motet_version: str = ""
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, folder: Path) -> "Description":
+        path = file_in(folder, DESCRIPTION)
+        try:
+            stored = dict(json.loads(path.read_text(encoding="utf-8-sig")))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise InputError(f"{path} is damaged: {error}.") from None
+        if isinstance(version := stored.get("format"), int) and version > FORMAT:
+            raise InputError(
+                f"{folder} has format {version}, and this Motet reads up to {FORMAT}. Upgrade it."
+            )
+        for entry in fields(cls):
+            value, kind = stored.get(entry.name), get_origin(entry.type) or entry.type
+            names = value if isinstance(value, list) else []
+            if type(value) is not kind or not all(isinstance(name, str) for name in names):
+                raise InputError(f"{path} is damaged: '{entry.name}' is {value!r:.60}.")
+        return cls(**{entry.name: stored[entry.name] for entry in fields(cls)})
+
+
+def file_in(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise InputError(f"The model {folder} has no {name}. Copy the whole folder again.")
+    return folder / name
+
+
+def find_model(source: PathLike, with_code: bool = False) -> Path:
+    """A model folder, the one inside a run, or a copy of `owner/name[@revision]` from the hub."""
+    path = Path(source).expanduser()
+    for folder in (path, path / "model"):
+        if (folder / DESCRIPTION).exists():
+            return folder
+    if (path / "checkpoints").is_dir():
+        raise InputError(f"The run {path} has no model yet. Write one with: motet export {path}")
+    if path.exists():
+        raise InputError(f"{path} is not a Motet model: that is a folder with {DESCRIPTION} in it.")
+    hub_id = HUB_ID.fullmatch(source) if isinstance(source, str) else None
+    if not hub_id or Path(hub_id[1]).exists():
+        raise InputError(f"There is no model folder {path}.")
+    return _download(f"{hub_id[1]}/{hub_id[2]}", hub_id[3], with_code)
+
+
+def _download(repository: str, revision: str | None, with_code: bool) -> Path:
+    absent = f"There is no model folder {repository}"
+    try:
+        from huggingface_hub import hf_hub_download, snapshot_download
+    except ImportError:
+        raise InputError(f"{absent}. For a hub id: pip install huggingface_hub.") from None
+    try:
+        # The small file first, so that another toolkit's gigabytes are never fetched.
+        hf_hub_download(repository, DESCRIPTION, revision=revision)
+        ignored = None if with_code else "*.py"
+        return Path(snapshot_download(repository, revision=revision, ignore_patterns=ignored))
+    except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{absent}, and the hub gave no Motet model by that id: {reason}"
+        ) from None
+
+
+@contextmanager
+def new_model_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder, which replaces `target` if the block succeeds."""
+    target = target.resolve()
+    is_free = not target.exists() or (target.is_dir() and not any(target.iterdir()))
+    if not is_free and not all((target / name).is_file() for name in (DESCRIPTION, MODULES)):
+        raise InputError(f"{target} exists and is not a model. Choose another folder.")
+    fresh, old = temporary_name(target), temporary_name(target)
+    fresh.mkdir(parents=True)
+    try:
+        yield fresh
+        for path in (*fresh.rglob("*"), fresh):
+            sync(path)
+        if target.exists():
+            target.rename(old)
+        fresh.rename(target)
+        sync(target.parent)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(fresh, ignore_errors=True)

@@ -1,0 +1,78 @@
+"""Transcripts as lines of text, JSON, CTM and subtitles."""
+
+import html
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from motet.core.inference.transcript import Transcript, Word
+
+LINE_LETTERS = 42
+CUE_SECONDS = 6.0
+PAUSE_SECONDS = 0.8
+LINGER_SECONDS = 0.4
+
+
+def as_text(name: str, transcript: Transcript) -> str:
+    return f"{_one_field(name)} {transcript}".rstrip() + "\n"
+
+
+def as_json(name: str, transcript: Transcript) -> str:
+    words = [{"word": text, "start": start, "end": end} for text, start, end in transcript.words]
+    return json.dumps({"id": name, "text": transcript, "words": words}, ensure_ascii=False)
+
+
+def as_ctm(name: str, transcript: Transcript) -> str:
+    return "".join(
+        f"{_one_field(name)} 1 {start:.3f} {end - start:.3f} {text}\n"
+        for text, start, end in transcript.words
+    )
+
+
+def as_srt(transcript: Transcript) -> str:
+    # SubRip has no escapes. A zero-width space keeps a word from being read as a tag or a time.
+    inert = str.maketrans({"<": "<\u200b", "{": "{\u200b"})
+    return "".join(
+        f"{number}\n{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}\n"
+        + cue.text.translate(inert).replace("-->", "--\u200b>")
+        + "\n\n"
+        for number, cue in enumerate(_cues(transcript.words), start=1)
+    )
+
+
+def as_vtt(transcript: Transcript) -> str:
+    return "WEBVTT\n\n" + "".join(
+        f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}\n{html.escape(cue.text, False)}\n\n"
+        for cue in _cues(transcript.words)
+    )
+
+
+def _cues(words: Sequence[Word]) -> Iterator[Word]:
+    """At most two lines, broken at pauses. Each stays a moment after its last word."""
+    first = 0
+    for index, word in enumerate(words):
+        following = words[index + 1] if index + 1 < len(words) else None
+        if following and (
+            following.start - word.end < PAUSE_SECONDS
+            and following.end - words[first].start <= CUE_SECONDS
+            and len(_lines(words[first : index + 2])) <= 2
+        ):
+            continue
+        end = word.end + LINGER_SECONDS
+        end = max(word.end, min(end, following.start)) if following else end
+        yield Word("\n".join(_lines(words[first : index + 1])), words[first].start, end)
+        first = index + 1
+
+
+def _lines(words: Sequence[Word]) -> list[str]:
+    text = " ".join(word.text for word in words)
+    return textwrap.wrap(text, LINE_LETTERS, break_on_hyphens=False)
+
+
+def _clock(seconds: float, mark: str) -> str:
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{mark}{milliseconds:03}"
+
+
+def _one_field(name: str) -> str:
+    return "_".join(name.split())

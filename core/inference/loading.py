@@ -1,0 +1,97 @@
+"""From a model folder to an object that takes audio."""
+
+import pkgutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from motet.core.config.document import Document
+from motet.core.config.recipe import Recipe
+from motet.core.config.run_options import parse_option
+from motet.core.inference.assets import asset
+from motet.core.inference.folder import MODULES, WEIGHTS, Description, file_in, find_model
+from motet.core.inference.model import Model
+from motet.core.inference.safety import check_untrusted
+from motet.core.inference.weights import load_weights
+from motet.utils.errors import InputError, did_you_mean
+from motet.utils.files import PathLike
+
+TASKS = {
+    "ctc": "motet.core.inference.ctc:CTCRecognizer",
+}
+SAMPLE_RATES = range(1000, 768_001)
+
+
+def load_model(
+    source: PathLike, *, device: str | torch.device | None = None, trust_code: bool = False
+) -> Any:
+    """Open a model folder, a finished run, or `owner/name[@revision]` on the Hugging Face hub.
+
+    The result is a `Model` with its task's methods, such as `transcribe`. No code of the model's
+    author runs, unless `trust_code` is set. `device` is the best one by default.
+    """
+    place = _usable_device(device)
+    folder = find_model(source, with_code=trust_code)
+    description = Description.read(folder)
+    document = Document.read(file_in(folder, MODULES))
+    if not trust_code:
+        check_untrusted(document.root)
+    check_description(description, list(document.root.entries), f"The model {folder}")
+    weights = file_in(folder, WEIGHTS)
+    # Drawing the initial weights should not move the caller's random numbers.
+    with _importable(folder) if trust_code else nullcontext(), torch.random.fork_rng(devices=[]):
+        modules = build_modules(document, folder / MODULES)
+    load_weights(modules, weights)
+    assets = {name: asset(name).load(folder) for name in description.assets}
+    return model_class(description.task)(description, modules.eval().to(place), assets, place)
+
+
+def model_class(task: str) -> type[Model]:
+    if task not in TASKS:
+        hint = did_you_mean(task, TASKS) or f" It knows: {', '.join(TASKS)}."
+        raise InputError(f"This Motet doesn't know the task '{task}'.{hint}")
+    return pkgutil.resolve_name(TASKS[task])
+
+
+def check_description(description: Description, modules: Sequence[str], subject: str) -> None:
+    for name in model_class(description.task).required_assets:
+        if name not in description.assets:
+            raise InputError(f"{subject} lacks the asset '{name}', which its task needs.")
+    for name in description.chain:
+        if name not in modules:
+            raise InputError(f"{subject} has no module '{name}'.{did_you_mean(name, modules)}")
+    if description.sample_rate not in SAMPLE_RATES:
+        raise InputError(f"{subject} has a sample rate of {description.sample_rate} Hz.")
+
+
+def build_modules(document: Document, path: Path) -> nn.ModuleDict:
+    if not isinstance(document.root.value, dict) or document.root.tag:
+        raise InputError(f"{path} names no modules.")
+    built = Recipe(document, path).build()
+    try:
+        return nn.ModuleDict(built)
+    except (TypeError, KeyError) as error:
+        raise InputError(f"{path} must hold only modules: {error}.") from None
+
+
+def _usable_device(device: str | torch.device | None) -> torch.device:
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
+    name = parse_option("device", device, "device") or next(kind for kind in counts if counts[kind])
+    place = torch.device(name)
+    if (place.index or 0) >= counts[place.type]:
+        raise InputError(f"This machine has no device {place}.")
+    return place
+
+
+@contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    sys.path.insert(0, entry := str(folder.resolve()))
+    try:
+        yield
+    finally:
+        sys.path.remove(entry)

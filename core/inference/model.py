@@ -1,0 +1,148 @@
+"""What all exported models share: taking audio, batching it by length, and running modules."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from motet.core.inference.folder import Description
+from motet.core.inference.recording import Audio, Recording, is_one
+from motet.core.nn.chain import run_chain
+from motet.utils.errors import InputError
+
+T = TypeVar("T")
+Work = Callable[[list[Tensor]], Sequence[Any]]
+CHUNK_SECONDS = 40.0
+OVERLAP_SECONDS = 4.0
+# Recordings that are sorted by length together. Their results wait for each other.
+POOL = 256
+
+
+@dataclass
+class Chunk(Generic[T]):
+    """What the model made of a recording from `start` to `end`, in seconds."""
+
+    start: float
+    end: float
+    result: T
+
+
+class Model:
+    """The base of what `load_model` returns.
+
+    A recording longer than `chunk_seconds` is cut into overlapping chunks, and a pass through the
+    modules holds at most `batch_seconds` of padded audio, or one chunk. Both may be set.
+    """
+
+    required_assets: ClassVar[tuple[str, ...]] = ()
+    # For the model card.
+    title: ClassVar[str]
+    hub_tag: ClassVar[str]
+    example: ClassVar[str]
+
+    def __init__(
+        self,
+        description: Description,
+        modules: nn.ModuleDict,
+        assets: Mapping[str, Any],
+        device: torch.device,
+    ) -> None:
+        self.task, self.sample_rate = description.task, description.sample_rate
+        self.settings, self.scores = description.settings, description.scores
+        self.modules, self.chain, self.assets = modules, description.chain, assets
+        self.device = device
+        self.chunk_seconds: float = self.settings.get("chunk_seconds", CHUNK_SECONDS)
+        self.batch_seconds: float = 60.0 if device.type == "cpu" else 400.0
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {' -> '.join(self.chain)}, on {self.device}>"
+
+    def _pad(self, signals: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        padded = nn.utils.rnn.pad_sequence(list(signals), batch_first=True).to(self.device)
+        return padded, torch.tensor([len(signal) for signal in signals], device=self.device)
+
+    def _run(
+        self, signals: Sequence[Tensor], names: Sequence[str] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Run the chain, or the modules named, on one batch."""
+        modules = [self.modules[name] for name in (self.chain if names is None else names)]
+        return run_chain(modules, *self._pad(signals))
+
+    def _process(
+        self, audios: Iterable[Audio], sample_rate: int | None, work: Work
+    ) -> Iterator[list[Chunk[Any]] | InputError]:
+        """For each recording in turn, `work`'s result for each chunk, or why there is none.
+
+        `work` takes a batch of mono signals at the model's rate, and returns a result for each.
+        """
+        for name in ("chunk_seconds", "batch_seconds"):
+            value = getattr(self, name)
+            if not isinstance(value, int | float) or not 1 <= value < math.inf:
+                raise InputError(f"{name} must be a number, at least 1, not {value!r}.")
+        remaining = iter(audios)
+        while pool := list(islice(remaining, POOL)):
+            yield from self._process_pool(pool, sample_rate, work)
+
+    def _process_pool(
+        self, audios: list[Audio], sample_rate: int | None, work: Work
+    ) -> list[list[Chunk[Any]] | InputError]:
+        outcomes: list[list[Chunk[Any]] | InputError] = []
+        queue = []
+        overlap = min(OVERLAP_SECONDS, self.chunk_seconds / 2)
+        for index, audio in enumerate(audios):
+            try:
+                recording = Recording(audio, self.sample_rate, sample_rate)
+            except InputError as error:
+                outcomes.append(error)
+                continue
+            chunks = [Chunk(*span, None) for span in recording.windows(self.chunk_seconds, overlap)]
+            outcomes.append(chunks)
+            queue += [(index, recording, chunk) for chunk in chunks]
+        # The longest first, so that later batches fit into memory that is already there.
+        queue.sort(key=lambda task: round(task[2].start - task[2].end, 3))
+        while queue:
+            size = max(1, int(self.batch_seconds / (queue[0][2].end - queue[0][2].start)))
+            batch, queue = queue[:size], queue[size:]
+            for index, failure in _fill(batch, work):
+                outcomes[index] = failure
+        return outcomes
+
+
+def one_or_many(audio: Any, each: Callable[[Iterable[Audio]], Iterable[T | InputError]]) -> Any:
+    """One result for one recording and a list for several. The first failure is raised."""
+    results = []
+    for result in each([audio] if is_one(audio) else audio):
+        if isinstance(result, InputError):
+            raise result
+        results.append(result)
+    return results[0] if is_one(audio) else results
+
+
+def _fill(
+    batch: list[tuple[int, Recording, Chunk[Any]]], work: Work
+) -> Iterator[tuple[int, InputError]]:
+    """Give each chunk its result, and yield the recordings that fail."""
+    try:
+        with torch.inference_mode():
+            results = work(
+                [recording.read(chunk.start, chunk.end) for _, recording, chunk in batch]
+            )
+    except (InputError, RuntimeError) as error:
+        failure = str(error), type(error)
+    else:
+        for (_, _, chunk), result in zip(batch, results, strict=True):
+            chunk.result = result
+        return
+    # Outside the handler, whose traceback would keep the failed batch in memory.
+    if len(batch) > 1:
+        yield from _fill(batch[: len(batch) // 2], work)
+        yield from _fill(batch[len(batch) // 2 :], work)
+        return
+    (index, recording, _), (message, kind) = batch[0], failure
+    if not issubclass(kind, InputError):
+        message = f"{recording.name} ({recording.duration:g} s) made the model fail: {message}"
+    yield index, InputError(message)
