@@ -54,7 +54,10 @@ class _OneDnnLinear(torch.autograd.Function):
         rows, weight = ctx.saved_tensors
         grads = _end_to_end(grad.flatten(0, -2))
         to_input = _product(grads, weight.T)[: grad.shape[:-1].numel()]
-        return to_input.unflatten(0, grad.shape[:-1]), _product(grads.T, rows.T), grads.sum(0)
+        # The first factor is copied to make it contiguous, so let that be the narrower one.
+        widens = weight.shape[0] > weight.shape[1]
+        to_weight = _product(rows.T, grads.T).T if widens else _product(grads.T, rows.T)
+        return to_input.unflatten(0, grad.shape[:-1]), to_weight.contiguous(), grads.sum(0)
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,0 +1,1 @@
+"""CMU AN4: 45 minutes of spelled words, numbers and short commands."""
