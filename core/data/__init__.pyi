@@ -3,9 +3,11 @@ from .audio import audio_info as audio_info
 from .audio import read_audio as read_audio
 from .batch import PaddedBatch as PaddedBatch
 from .batch import PaddedData as PaddedData
+from .cache import cached as cached
 from .dataset import DynamicItemDataset as DynamicItemDataset
 from .manifests.read import read_manifest as read_manifest
 from .manifests.write import write_manifest as write_manifest
+from .mixing import mix as mix
 from .pipeline import provides as provides
 from .pipeline import takes as takes
 from .split import split_by_speaker as split_by_speaker

@@ -52,7 +52,7 @@ def read_samples(
             stop = min(stop, start + round(duration * rate))
         if stop <= start:
             raise AudioError(f"{segment.file} has no audio at {offset:g} s.", "empty")
-        _check_length(segment.file, (stop - start) * audio.channels)
+        check_length(segment.file, (stop - start) * audio.channels)
         samples = audio.read(start, stop)
     if segment.channel is not None:
         samples = samples[:, [segment.channel]]
@@ -83,7 +83,7 @@ def read_audio(
     if mono:
         signal = signal[0] if len(signal) == 1 else signal.mean(0)
     if sample_rate is not None and sample_rate != rate:
-        _check_length(Segment.of(source).file, signal.numel() * sample_rate // rate)
+        check_length(Segment.of(source).file, signal.numel() * sample_rate // rate)
         signal = _resampler(rate, sample_rate)(signal.contiguous())
     return signal if mono else signal.T.contiguous()
 
@@ -112,7 +112,7 @@ def _span(segment: Segment, audio: Sndfile | Ffmpeg) -> tuple[int, int]:
     return segment.span(audio.sample_rate, audio.frames)
 
 
-def _check_length(path: str, samples: int) -> None:
+def check_length(path: str, samples: int) -> None:
     if samples > limits.DECODED_SAMPLES:
         raise AudioError(
             f"{path} would decode to {samples:,} samples, over the limit of "

@@ -16,6 +16,7 @@ from motet.core.data import mapped, pipeline, tables
 from motet.core.data.manifests.names import WEIGHT
 from motet.core.data.manifests.read import Rows, read_manifest, table_of
 from motet.core.data.pipeline import DynamicItem, Evaluation, Keys
+from motet.core.data.plan import check_weights
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
@@ -199,9 +200,16 @@ class DynamicItemDataset:
         classes = tables.codes_of(self._values(key, np.arange(len(self))))
         weights = np.ones(len(self)) if self.weights is None else self.weights
         totals = np.bincount(classes, weights)[classes]
-        balanced = weights / np.where(totals > 0, totals, 1) ** strength
-        # Machines may differ in a power's last digit, and must not differ in the plan.
-        rounded = balanced.astype(np.float32).astype(np.float64)
+        return self.weighted(weights / np.where(totals > 0, totals, 1) ** strength)
+
+    def weighted(self, weights: Sequence[float] | np.ndarray) -> "DynamicItemDataset":
+        """A dataset whose rows training draws in proportion to these weights."""
+        # Machines may differ in the last digit of a sum or a power, and must not in the plan.
+        rounded = np.asarray(weights, np.float32).astype(np.float64)
+        if rounded.shape != (len(self),):
+            raise InputError(f"Give one weight for each of the {len(self)} rows.")
+        if len(self):
+            check_weights(rounded)
         return self.with_table(tables.with_column(self.table, WEIGHT, rounded))
 
     def with_table(self, table: pa.Table) -> "DynamicItemDataset":

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from motet.core.data import mp3
 from motet.core.data.segment import AudioError
 
 # Programs that write to a pipe can't go back to the header, and leave a length above this there.
@@ -26,6 +27,12 @@ class Sndfile:
         self.sample_rate, self.channels, self.frames = file.samplerate, file.channels, file.frames
         if self._is_cut_short():
             raise truncated(path)
+        if file.format == "MP3":
+            self.frames = mp3.count_samples(path, self.sample_rate) or self.frames
+
+    @property
+    def reaches_the_end(self) -> bool:
+        return self.frames <= self.file.frames < UNKNOWN_FRAMES
 
     def _is_cut_short(self) -> bool:
         """libsndfile reads what there is of such a file, and at most notes it in its log."""
@@ -37,12 +44,14 @@ class Sndfile:
         log = self.file.extra_info
         if self.file.format == "OGG":
             return self.frames >= UNKNOWN_FRAMES or "lacks an end-of-stream bit" in log
-        sizes = re.search(r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", log)
+        sizes = re.search(r"(?:data|riff|SSND|Data Size) *: (\d+) \(should be (\d+)\)", log)
         return bool(sizes and int(sizes[2]) + 1 < int(sizes[1]) < UNKNOWN_BYTES)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         try:
-            if start:
+            if not self.file.seekable():
+                self.file.read(start, dtype="int16")
+            elif start:
                 self.file.seek(start)
             samples = self.file.read(stop - start, dtype="float32", always_2d=True)
         except soundfile.LibsndfileError as error:
@@ -55,10 +64,12 @@ class Sndfile:
 class Ffmpeg:
     # Containers round their length, and count a codec's warm-up samples.
     SLACK_SECONDS = 0.25
+    # A lossy codec needs the frames before a point to decode that point.
+    WARM_UP_SECONDS = 1.0
 
     def __init__(self, path: str) -> None:
         self.path = path
-        entries = "stream=sample_rate,channels,duration:format=duration"
+        entries = "stream=sample_rate,channels,duration:format=format_name"
         found = json.loads(
             self._run(
                 "ffprobe", [], ["-select_streams", "a:0", "-show_entries", entries, "-of", "json"]
@@ -69,7 +80,9 @@ class Ffmpeg:
         self.channels = int(stream.get("channels", 0))
         if not self.sample_rate or not self.channels:
             raise AudioError(f"{path} holds no audio.")
-        seconds = stream.get("duration") or self._seconds_in_packets()
+        # In a bare stream, the stated length is only a guess from the bit rate.
+        is_bare = found["format"]["format_name"] in ("aac", "ac3", "amr", "mp3")
+        seconds = (not is_bare and stream.get("duration")) or self._seconds_in_packets()
         self.frames = round(float(seconds) * self.sample_rate)
 
     def _seconds_in_packets(self) -> float:
@@ -79,10 +92,11 @@ class Ffmpeg:
         return sum(float(packet.get("duration_time", 0)) for packet in packets)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        seek = ["-ss", f"{start / self.sample_rate:.6f}"] if start else []
-        length = ["-t", f"{(stop - start + 1) / self.sample_rate:.6f}"]
+        first = max(0, start - round(self.WARM_UP_SECONDS * self.sample_rate))
+        seek = ["-ss", f"{first / self.sample_rate:.6f}"] if first else []
+        length = ["-t", f"{(stop - first) / self.sample_rate + self.SLACK_SECONDS:.6f}"]
         raw = self._run("ffmpeg", seek, [*length, "-map", "0:a:0", "-f", "f32le", "-"])
-        samples = np.frombuffer(raw, "<f4").reshape(-1, self.channels)[: stop - start]
+        samples = np.frombuffer(raw, "<f4").reshape(-1, self.channels)[start - first : stop - first]
         if len(samples) < max(1, stop - start - self.SLACK_SECONDS * self.sample_rate):
             raise truncated(self.path)
         return samples.copy()
@@ -131,11 +145,13 @@ def open_audio(path: str) -> Iterator[Sndfile | Ffmpeg]:
         reason = str(getattr(error, "error_string", "it has no header")).rstrip(".")
     else:
         with file:
-            yield Sndfile(path, file)
-        return
+            if (audio := Sndfile(path, file)).reaches_the_end:
+                yield audio
+                return
+        reason = "it doesn't state its length"
     if not (shutil.which("ffmpeg") and shutil.which("ffprobe")):
         raise AudioError(
-            f"{path} can't be read as audio ({reason}). For formats other than WAV, FLAC, MP3, "
-            "Ogg, Opus and plain SPHERE, install ffmpeg."
+            f"{path} can't be read as audio ({reason}). If it is sound, install ffmpeg, "
+            "which reads more formats."
         )
     yield Ffmpeg(path)

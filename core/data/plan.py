@@ -111,6 +111,11 @@ def cut(
     return parts if len(parts) > 1 else [rows]
 
 
+def check_weights(weights: np.ndarray) -> None:
+    if not (weights.min() >= 0 and 0 < weights.sum() < math.inf):
+        raise InputError("Sampling weights must be finite, none negative, and not all zero.")
+
+
 def _check_limits(size: int | None, seconds: float | None) -> None:
     if size is None and seconds is None:
         raise InputError("Give the loader a batch_size or a batch_seconds.")
@@ -130,8 +135,7 @@ def _microseconds(durations: np.ndarray) -> np.ndarray:
 
 def _draw(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Each row as often as its weight says, rounded up or down at random."""
-    if not (weights.min() >= 0 and 0 < weights.sum() < math.inf):
-        raise InputError("Sampling weights must be finite, none negative, and not all zero.")
+    check_weights(weights)
     order = random.permutation(len(weights))
     ends = np.cumsum(weights[order])
     ends = np.floor(ends / ends[-1] * len(weights) + random.random()).astype(np.int64)

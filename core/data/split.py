@@ -66,31 +66,25 @@ def _deal_speakers(table: pa.Table, shares: np.ndarray, seed: int) -> np.ndarray
 
 
 def _deal(groups: pa.ChunkedArray, shares: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's part. Small parts choose first, in a seeded order; the largest takes the rest."""
+    """Each row's part. Groups, in a seeded order, fill the small parts; the rest is the largest."""
     codes = codes_of(groups)
     sizes = np.bincount(codes)
     keys = b"".join(
         hashlib.blake2b(f"{seed}\0{name}".encode(), digest_size=8).digest()
         for name in pc.unique(groups).to_pylist()
     )
-    free = np.argsort(np.frombuffer(keys, "<u8"), kind="stable")
-    *smaller, largest = (part for part in np.argsort(shares, kind="stable") if shares[part])
+    order = np.argsort(np.frombuffer(keys, "<u8"), kind="stable")
+    *smaller, largest = (int(part) for part in np.argsort(shares, kind="stable") if shares[part])
     parts = np.full(len(sizes), largest)
-    for turn, part in enumerate(smaller):
-        spare = len(free) - (len(smaller) - turn)
-        if spare < 1:
+    lacking = {part: float(shares[part] * len(codes)) for part in smaller}
+    for group in order:
+        if all(rows <= 0.5 for rows in lacking.values()):
             break
-        chosen = _choose(sizes[free], shares[part] * len(codes))[:spare]
-        parts[free[chosen]] = part
-        free = np.delete(free, chosen)
+        if nearer := [part for part in smaller if sizes[group] < 2 * lacking[part]]:
+            parts[group] = neediest = max(nearer, key=lambda part: lacking[part] / shares[part])
+            lacking[neediest] -= sizes[group]
+    for part in [*smaller, largest]:
+        if part not in parts:
+            spare = order[parts[order] == np.bincount(parts).argmax()]
+            parts[spare[sizes[spare].argmin()]] = part
     return parts[codes]
-
-
-def _choose(sizes: np.ndarray, wanted: float) -> list[int]:
-    """Take each group that brings the total nearer to `wanted`, or else the smallest."""
-    chosen = []
-    for place, size in enumerate(sizes.tolist()):
-        if size < 2 * wanted:
-            chosen.append(place)
-            wanted -= size
-    return chosen or [int(sizes.argmin())]

@@ -83,7 +83,8 @@ def to_utf8(data: bytes, path: Path) -> bytes:
         data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     data = data.rstrip(b"\0\x1a")
     if b"\0" in data:
-        raise InputError(f"{path} is neither text nor a kind of manifest: it holds zero bytes.")
+        line = data.count(b"\n", 0, data.index(0)) + 1
+        raise InputError(f"{path} is damaged, or is not a manifest: line {line} holds a NUL byte.")
     try:
         as_array(data).cast(pa.large_string())
     except pa.ArrowInvalid:

@@ -1,7 +1,9 @@
 """Find the table in a grid of cells: its header under any titles, and its rows."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from motet.core.data.manifests.names import role_of
+from motet.core.data.manifests.names import role_of, unit_of
 from motet.core.data.manifests.raw import Raw, check_width
 from motet.core.data.tables import AUDIO_FILE, anywhere
 from motet.utils.errors import InputError
@@ -17,6 +19,8 @@ from motet.utils.errors import InputError
 logger = logging.getLogger(__name__)
 
 HEADER_WITHIN_ROWS = 100
+FOOTER_ROWS = 5
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|sum|summe|gesamt|average|mean|count)\W*")
 NO_HEADER = (
     "has no row that names its columns. Add one at the top, such as: file,text,speaker,label"
 )
@@ -91,4 +95,41 @@ def from_columns(
     if anywhere(dropped := pc.or_(empty, repeated)):
         kept = pc.invert(dropped)
         table, numbers = table.filter(kept), numbers[np.asarray(kept)]
-    return Raw(table, path, numbers)
+    return _without_footer(_without_units(Raw(table, path, numbers)))
+
+
+def _without_units(raw: Raw) -> Raw:
+    """A row of units under the header becomes part of the names."""
+    cells = {name: cell for name, cell in _row(raw, 0).items() if cell}
+    bracketed = all(re.fullmatch(r"\(.+\)|\[.+\]|-", cell) for cell in cells.values())
+    with_units = {
+        name: f"{name} {cell}" for name, cell in cells.items() if unit_of(f"{name} {cell}")
+    }
+    if not cells or not (with_units.keys() == cells.keys() or (bracketed and _has_audio(raw, 1))):
+        return raw
+    names = [with_units.get(name, name) for name in raw.table.column_names]
+    return replace(raw, table=raw.table.rename_columns(names)).part(1, len(raw.table))
+
+
+def _without_footer(raw: Raw) -> Raw:
+    """Totals and notes may follow the last recording."""
+    end = len(raw.table)
+    while end > max(0, len(raw.table) - FOOTER_ROWS) and not _has_audio(raw, end - 1):
+        first, *others = filter(None, _row(raw, end - 1).values())
+        if others and not _TOTAL.fullmatch(first):
+            break
+        end -= 1
+    if end == len(raw.table) or not _has_audio(raw, end - 1):
+        return raw
+    logger.warning(
+        "%s: the rows from %d on name no audio, and were left out.", raw.name, raw.number(end)
+    )
+    return raw.part(0, end)
+
+
+def _row(raw: Raw, index: int) -> dict[str, str]:
+    return raw.table.slice(index, 1).to_pylist()[0] if 0 <= index < len(raw.table) else {}
+
+
+def _has_audio(raw: Raw, index: int) -> bool:
+    return any(map(AUDIO_FILE.search, _row(raw, index).values()))

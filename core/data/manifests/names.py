@@ -65,6 +65,11 @@ def meaning(name: str) -> tuple[str, int, float | None] | None:
     return None
 
 
+def unit_of(name: str) -> float | None:
+    found = meaning(name)
+    return found[2] if found else None
+
+
 def role_of(name: str) -> str | None:
     found = meaning(name)
     return found[0] if found else None

@@ -2,15 +2,18 @@
 
 import math
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from motet.core.data.manifests.names import SECONDS_IN, meaning
+from motet.core.data.manifests.names import SECONDS_IN, role_of, unit_of
 from motet.core.data.manifests.raw import Raw, shorten
 
-BLANKS = {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+BLANKS = ("", "none", "nan")
+# A duration can be measured instead. A start that is unknown can't.
+_UNKNOWN = re.compile(r"[-–—?]|n/?a|null|\\n|#[\w/]+[!?]?")
 _WITH_UNIT = re.compile(rf"(.*\d)\s*({'|'.join(SECONDS_IN)})\.?")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d?(?:[.,]\d+)?)")
 _GROUPED = re.compile(r"\+?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?")
@@ -20,8 +23,7 @@ _EITHER = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 def read_numbers(raw: Raw, name: str, *, whole: bool = False) -> np.ndarray:
     """A column as floats, times in seconds, with NaN for blanks. `whole` ones have no decimals."""
     column = raw.table[name]
-    found = meaning(name)
-    unit = (found and found[2]) or 1.0
+    unit = unit_of(name) or 1.0
     try:
         values = column.cast(pa.float64()).to_numpy() * unit
         if whole and np.any(values % 1 > 0):
@@ -39,7 +41,10 @@ def _read_spelled(raw: Raw, name: str, unit: float, whole: bool) -> np.ndarray:
         raise raw.error(0, f"{name} must be a number.")
     distinct = pc.unique(column)
     places = pc.index_in(column, distinct).to_numpy()
-    texts = [re.sub(r"[\s'’]", "", str(value)).lower() for value in distinct.to_pylist()]
+    texts = [unicodedata.normalize("NFKC", str(value)).lower() for value in distinct.to_pylist()]
+    texts = [re.sub(r"[\s'’]", "", text) for text in texts]
+    if role_of(name) == "duration":
+        texts = ["" if _UNKNOWN.fullmatch(text) else text for text in texts]
     marks = set() if whole or unit < 1 else _decimal_marks(texts)
     values = np.empty(len(texts))
     for place, text in enumerate(texts):

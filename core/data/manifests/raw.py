@@ -27,6 +27,10 @@ class Raw:
     def number(self, index: int) -> int:
         return index + 1 if self.numbers is None else int(self.numbers[index])
 
+    def part(self, start: int, stop: int) -> "Raw":
+        numbers = range(1, len(self.table) + 1) if self.numbers is None else self.numbers
+        return Raw(self.table[start:stop], self.path, numbers[start:stop], self.unit)
+
     def error(self, index: int, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.unit} {self.number(index)}: {problem}")
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from motet.core.data import tables
-from motet.core.data.manifests.names import meaning, plain
+from motet.core.data.manifests.names import plain, unit_of
 from motet.core.data.manifests.numbers import read_numbers
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.segment import SEGMENT_KEYS
@@ -91,7 +91,7 @@ def _unit(
     raw: Raw, names: dict[str, str], starts: np.ndarray, ends: np.ndarray, durations: np.ndarray
 ) -> float | None:
     """The seconds in one step of the start and end, or None if they count samples."""
-    stated = any((meaning(names[role]) or "---")[2] for role in ("start", "end"))
+    stated = any(unit_of(names[role]) for role in ("start", "end"))
     clock = any(":" in text for text in tables.some_texts(raw.table[names["end"]]))
     lengths = ends - starts
     if stated or clock or np.isnan(lengths).all():

@@ -42,7 +42,7 @@ def standardize(raw: Raw, locator: Locator | None) -> pa.Table:
     durations = np.full(len(raw.table), np.nan)
     if "duration" in names:
         durations = read_numbers(raw, names["duration"])
-        if not (column_names.meaning(names["duration"]) or "---")[2]:
+        if not column_names.unit_of(names["duration"]):
             own[names["duration"]] = pa.array(durations, from_pandas=True)
     if "wav" in names:
         found["wav"], durations = with_segments(raw, names, own[names["wav"]], durations)

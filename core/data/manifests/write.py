@@ -37,8 +37,7 @@ def write_manifest(path: PathLike, rows: Rows, data_root: PathLike | None = None
     to measure the audio of relative paths, as it will be for `read_manifest`.
     """
     target = Path(path).expanduser().absolute()
-    form = target.name.lower().removesuffix(".gz").rpartition(".")[2]
-    if form not in FORMATS:
+    if not (form := format_of(target)):
         raise InputError(f"Can't write {path}: a manifest's name ends in .{', .'.join(FORMATS)}.")
     table = _complete(rows, target, data_root)
     try:
@@ -50,6 +49,11 @@ def write_manifest(path: PathLike, rows: Rows, data_root: PathLike | None = None
                     out.write(piece)
     except OSError as error:
         raise InputError(f"Can't write {path} ({error.strerror}).") from None
+
+
+def format_of(path: Path) -> str | None:
+    form = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+    return form if form in FORMATS else None
 
 
 def _complete(rows: Rows, target: Path, data_root: PathLike | None) -> pa.Table:
