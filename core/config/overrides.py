@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from motet.core.config.document import Document
@@ -58,7 +59,8 @@ def read_flag(name: str, text: str, current: Node | None) -> Node:
     if text.startswith(("[", "{", "'", '"')) and (node := _read_yaml(text, flag, old)):
         return node
     if not text or (names_a_place(name.rpartition(".")[2]) and text != "null"):
-        return Node(text)
+        # A shell leaves the ~ of --folder=~/x alone.
+        return Node(str(Path(text).expanduser()) if text.startswith("~/") else text)
     if looks_like_tuple(text):
         return Node(text, TUPLE)
     value = None if text == "None" and not isinstance(old, str) else scalar(text)

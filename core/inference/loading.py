@@ -16,7 +16,7 @@ from motet.core.config.run_options import parse_option
 from motet.core.inference.assets import asset
 from motet.core.inference.folder import MODULES, WEIGHTS, Description, file_in, find_model
 from motet.core.inference.model import Model
-from motet.core.inference.safety import check_untrusted
+from motet.core.inference.safety import check_links, check_untrusted
 from motet.core.inference.weights import load_weights
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import PathLike
@@ -37,6 +37,8 @@ def load_model(
     """
     place = _usable_device(device)
     folder = find_model(source, with_code=trust_code)
+    if not trust_code:
+        check_links(folder)
     description = Description.read(folder)
     document = Document.read(file_in(folder, MODULES))
     if not trust_code:

@@ -2,7 +2,9 @@
 
 import importlib
 import inspect
+import os
 import re
+from pathlib import Path
 
 from torch import nn
 
@@ -19,6 +21,19 @@ HOMES = ("motet.", "torch.nn.modules.", "torchaudio.models.", "torchaudio.transf
 
 class UntrustedError(InputError):
     """A model asks for more than building known modules from plain values."""
+
+
+def check_links(folder: Path) -> None:
+    """An archive can hold links to any file. The hub's cache links to its own blobs."""
+    home = folder.resolve()
+    for path in filter(Path.is_symlink, folder.iterdir()):
+        target = Path(os.path.realpath(path))
+        is_cached = home.parent.name == "snapshots" and "blobs" in target.parts
+        if not (target.is_relative_to(home) or is_cached):
+            raise UntrustedError(
+                f"{path} is a link that leads out of the model's folder. Put the file itself "
+                "there, or pass trust_code=True (--trust_code) if you trust the model's author."
+            )
 
 
 def check_untrusted(root: Node) -> None:

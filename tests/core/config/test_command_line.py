@@ -51,6 +51,7 @@ def read(write):
         ("--anything '(3, 1e-3)'", "anything", [3, 0.001]),
         ("--data_folder 007", "data_folder", "007"),
         (r"--data_folder 'C:\new\(x)'", "data_folder", r"C:\new\(x)"),
+        ("--data_folder=~/x", "data_folder", str(Path.home() / "x")),
         ("--sizes '[3]'", "sizes", [3]),
         ("--sizes None", "sizes", None),
         ("--sizes.1 5", "sizes", [1, 5]),

@@ -153,6 +153,14 @@ def test_an_untrusted_model_builds_only_known_modules(copied, monkeypatch, value
     assert not Path("ran").exists()
 
 
+def test_an_untrusted_model_reads_nothing_outside_its_folder(copied, tmp_path):
+    (copied / "tokenizer.model").rename(tmp_path / "outside")
+    (copied / "tokenizer.model").symlink_to("../outside")
+    with pytest.raises(InputError, match="leads out of the model's folder"):
+        load_model(copied)
+    assert load_model(copied, trust_code=True).transcribe(say("mi")[0]) == "mi"
+
+
 def edit_description(**changes):
     def edit(path):
         path.write_text(json.dumps(json.loads(path.read_text()) | changes))
