@@ -2,6 +2,7 @@
 
 A verb is a module here with `add_arguments(parser)` and `run(args)`, which returns the exit
 status. Only the verb that was asked for is imported, so that the light ones start at once.
+Once `motet list` has run, `list` in this file is that module and not the built-in.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+            return _dispatch(sys.argv[1:] if argv is None else argv)
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
 
 
-def _dispatch(argv: list[str]) -> int:
+def _dispatch(argv: Sequence[str]) -> int:
     verb, *arguments = argv or ["--help"]
     if verb == "help" and arguments:
         verb, arguments = arguments[0], ["--help"]

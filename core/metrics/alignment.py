@@ -1,12 +1,14 @@
 """One hypothesis laid against its reference."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-OPERATIONS = {"equal": "=", "replace": "S", "delete": "D", "insert": "I"}
+Text = str | Sequence[str]
+
+OPERATIONS = {"replace": "S", "delete": "D", "insert": "I"}
 
 
 class Edit(NamedTuple):
@@ -30,41 +32,85 @@ class Alignment:
              S       D
     """
 
-    def __init__(
-        self, id: str, reference: str | Sequence[str], hypothesis: str | Sequence[str]
-    ) -> None:
+    errors = substitutions = deletions = insertions = 0
+
+    def __init__(self, id: str, reference: Text, hypothesis: Text) -> None:
         self.id = id
-        self._tokens = _tokens(reference), _tokens(hypothesis)
-        self._edits = Levenshtein.editops(*self._tokens)
-        self.reference, self.hypothesis = map(" ".join, self._tokens)
-        self.words = len(self._tokens[0])
-        self.errors = len(self._edits)
-        tags = [tag for tag, _, _ in self._edits.as_list()]
-        self.substitutions = tags.count("replace")
-        self.deletions = tags.count("delete")
-        self.insertions = tags.count("insert")
+        self._said = self._heard = _tokens(reference)
+        self.reference = self.hypothesis = " ".join(self._said)
+        self.words = len(self._said)
+        self._edits: Sequence[tuple[str, int, int]] = ()
+        if hypothesis != reference:
+            self._heard = _tokens(hypothesis)
+            self.hypothesis = " ".join(self._heard)
+            self._edits = Levenshtein.editops(self._said, self._heard).as_list()
+            tags = [edit[0] for edit in self._edits]
+            self.errors = len(tags)
+            self.substitutions, self.deletions, self.insertions = map(tags.count, OPERATIONS)
 
     @property
     def character_errors(self) -> int:
         """The edit distance in characters, of which the space between two words is one."""
-        return Levenshtein.distance(self.reference, self.hypothesis)
+        return Levenshtein.distance(self.reference, self.hypothesis) if self.errors else 0
+
+    def stretches(self) -> Iterator[Edit]:
+        """Like iterating, but correct words in a row make one column."""
+        for correct, mistake in self._walk():
+            if text := " ".join(correct):
+                yield Edit("=", text, text)
+            if mistake:
+                yield mistake
 
     def __iter__(self) -> Iterator[Edit]:
-        reference, hypothesis = self._tokens
-        for tag, start, stop, other_start, other_stop in self._edits.as_opcodes().as_list():
-            said, heard = reference[start:stop], hypothesis[other_start:other_stop]
-            for pair in zip(said or [""] * len(heard), heard or [""] * len(said), strict=True):
-                yield Edit(OPERATIONS[tag], *pair)
+        for correct, mistake in self._walk():
+            yield from (Edit("=", word, word) for word in correct)
+            if mistake:
+                yield mistake
 
     def __str__(self) -> str:
-        rows = [["REF "], ["HYP "], ["    "]]
-        for operation, said, heard in self:
-            width = max(display_width(said), display_width(heard), 1)
-            cells = said or "*" * width, heard or "*" * width, operation.strip("=")
-            for row, cell in zip(rows, cells, strict=True):
-                row.append(cell + " " * (width - display_width(cell)))
-        title = f"{self.id}: {counted(self.errors, 'error')} in {counted(self.words, 'word')}"
-        return "\n".join([title, *(" ".join(row).rstrip() for row in rows)]).rstrip()
+        if self.errors:
+            return f"{self._title()}\n{_rows(self.stretches())}"
+        return f"{self._title()}\nREF  {self.reference}\nHYP  {self.reference}"
+
+    def wrapped(self, width: int) -> str:
+        """As `str` gives it, in lines of at most `width` columns."""
+        lines: list[list[Edit]] = [[]]
+        room = width - len("REF ")
+        for edit in self:
+            size = 1 + max(display_width(edit.reference), display_width(edit.hypothesis))
+            if size > room and lines[-1]:
+                lines.append([])
+                room = width - len("REF ")
+            lines[-1].append(edit)
+            room -= size
+        return "\n".join([self._title(), *map(_rows, lines)])
+
+    def _title(self) -> str:
+        return f"{self.id}: {counted(self.errors, 'error')} in {counted(self.words, 'word')}"
+
+    def _walk(self) -> Iterator[tuple[list[str], Edit | None]]:
+        """Each mistake with the correct words before it, and then those after the last."""
+        start = 0
+        for tag, place, other_place in self._edits:
+            said = "" if tag == "insert" else self._said[place]
+            heard = "" if tag == "delete" else self._heard[other_place]
+            yield self._said[start:place], Edit(OPERATIONS[tag], said, heard)
+            start = place + (tag != "insert")
+        yield self._said[start:], None
+
+
+def _rows(edits: Iterable[Edit]) -> str:
+    top, middle, bottom = "REF ", "HYP ", "    "
+    for operation, said, heard in edits:
+        if operation == "=":
+            mark = " " * display_width(said)
+        else:
+            excess = display_width(said) - display_width(heard)
+            mark = operation.ljust(display_width(said if excess > 0 else heard))
+            said += (" " if said else "*") * -excess
+            heard += (" " if heard else "*") * excess
+        top, middle, bottom = f"{top} {said}", f"{middle} {heard}", f"{bottom} {mark}"
+    return f"{top.rstrip()}\n{middle.rstrip()}\n{bottom.rstrip()}"
 
 
 def display_width(text: str) -> int:
@@ -82,5 +128,6 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _tokens(text: str | Sequence[str]) -> list[str]:
-    return text.split() if isinstance(text, str) else [str(token) for token in text]
+def _tokens(text: Text) -> list[str]:
+    # An accent is the same accent, whether it was saved with its letter or after it.
+    return unicodedata.normalize("NFC", text).split() if isinstance(text, str) else list(text)

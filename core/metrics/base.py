@@ -7,6 +7,8 @@ from typing import Any
 
 from motet.utils.errors import InputError, did_you_mean
 
+SCALARS = frozenset({str, int, float, bool})
+
 
 class Metric:
     """A score that Brain merges across ranks and keeps in checkpoints.
@@ -33,7 +35,7 @@ class Metric:
 
     def record(self, ids: Iterable[Any], *columns: Iterable[Any]) -> None:
         """Keep a batch. Each column has a value for each id; tensors become numpy arrays."""
-        batch = [self._as_list(column) for column in (ids, *columns)]
+        batch = [plain(self._entries(column)) for column in (ids, *columns)]
         sizes = [len(column) for column in batch]
         if len(set(sizes)) > 1:
             raise InputError(
@@ -83,14 +85,14 @@ class Metric:
     def clear(self) -> None:
         self._records.clear()
 
-    def _as_list(self, column: Any) -> list[Any]:
-        values = plain(column)
+    def _entries(self, column: Any) -> list[Any]:
+        values = plain(column) if hasattr(column, "ndim") else column
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(
                 f"{type(self).__name__} takes lists with an entry for each utterance, "
                 f"but got {values!r:.60}. Put a single entry in a list."
             )
-        return [plain(value) for value in values]
+        return list(values)
 
 
 class Collector(Metric):
@@ -113,8 +115,9 @@ class Collector(Metric):
 
 def plain(value: Any) -> Any:
     """A copy of `value` with numpy arrays for its tensors, and Python numbers for scalar ones."""
-    if isinstance(value, list | tuple):
-        items = [plain(item) for item in value]
+    if isinstance(value, (list, tuple)):
+        is_plain = SCALARS.issuperset(map(type, value))
+        items = list(value if is_plain else map(plain, value))
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}

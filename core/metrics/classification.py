@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
-from motet.core.metrics.base import Metric
+from motet.core.metrics.base import Metric, plain
 from motet.utils.errors import InputError
 
 
@@ -25,7 +25,7 @@ class Classification(Metric):
         self, ids: Iterable[str], predictions: Iterable[Any], targets: Iterable[Any]
     ) -> None:
         """Add a batch. Predictions and targets are both names, or both class numbers."""
-        predictions, targets = self._as_list(predictions), self._as_list(targets)
+        predictions, targets = plain([self._entries(predictions), self._entries(targets)])
         labels = [*predictions, *targets]
         if not any(all(isinstance(label, kind) for label in labels) for kind in (str, int)):
             raise InputError(

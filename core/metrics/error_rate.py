@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, TextIO
 
 from motet.core.metrics.alignment import Alignment, counted
-from motet.core.metrics.base import Metric
+from motet.core.metrics.base import Metric, plain
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, write_text
 
@@ -19,24 +20,23 @@ class ErrorRate(Metric):
     50.0
     """
 
+    # The records that were last aligned, and the result.
+    _aligned: tuple[Sequence[Any], Sequence[Alignment]] = ((), ())
+
     def append(
         self, ids: Iterable[str], hypotheses: Iterable[Any], references: Iterable[Any]
     ) -> None:
         """Add a batch. A transcript is a string, which is split at spaces, or a list of tokens."""
-        columns = self._as_list(hypotheses), self._as_list(references)
-        for column in columns:
-            for text in column:
-                if not isinstance(text, Iterable):
-                    raise InputError(
-                        f"ErrorRate got {text!r} for a transcript. "
-                        "Give a string or a list of tokens for each utterance."
-                    )
-        self.record(ids, *([_as_text(text) for text in column] for column in columns))
+        columns = (map(_as_text, self._entries(texts)) for texts in (hypotheses, references))
+        self.record(ids, *columns)
 
     @property
     def alignments(self) -> list[Alignment]:
         """Each utterance's id, reference, hypothesis and errors, sorted by id."""
-        return [Alignment(id, reference, hypothesis) for id, hypothesis, reference in self.records]
+        if self._aligned[0] != self._records:
+            alignments = [Alignment(id, said, heard) for id, heard, said in self.records]
+            self._aligned = list(self._records), alignments
+        return list(self._aligned[1])
 
     def summary(self) -> dict[str, Any]:
         return error_rates(self.alignments)
@@ -52,7 +52,7 @@ class ErrorRate(Metric):
 
 def error_rates(alignments: Sequence[Alignment]) -> dict[str, Any]:
     def total(count: str) -> int:
-        return sum(getattr(alignment, count) for alignment in alignments)
+        return sum(map(attrgetter(count), alignments))
 
     def percent(errors: int, among: int) -> float:
         # Words heard in silence are errors too, so there is a rate without any reference word.
@@ -88,5 +88,17 @@ def stats_text(alignments: Sequence[Alignment]) -> str:
     return "\n\n".join([totals_text(error_rates(alignments)), *map(str, alignments)]) + "\n"
 
 
-def _as_text(text: Iterable[Any]) -> str | list[str]:
-    return text if isinstance(text, str) else [str(token) for token in text]
+def _as_text(text: Any) -> str | list[str]:
+    if isinstance(text, str):
+        return text
+    if not hasattr(text, "__len__"):
+        raise InputError(
+            f"ErrorRate got {text!r} for a transcript. "
+            "Give a string or a list of tokens for each utterance."
+        )
+    try:
+        joined = " ".join(text)
+    except TypeError:
+        return list(map(str, plain(text)))
+    # One string is cheaper to keep and to send, unless the tokens themselves hold spaces.
+    return joined if joined.split() == text else list(text)

@@ -62,6 +62,22 @@ def test_stats_go_to_a_path_or_a_stream(tmp_path):
         "     S       I",
         "",
         "u1: 0 errors in 0 words",
-        "REF",
-        "HYP",
+        "REF  ",
+        "HYP  ",
     ]
+
+
+def test_a_long_alignment_wraps():
+    assert Alignment("u", "one two three four", "one to three").wrapped(15).splitlines()[1:] == [
+        *("REF  one two", "HYP  one to", "         S"),
+        *("REF  three four", "HYP  three ****", "           D"),
+    ]
+
+
+def test_scores_follow_what_is_appended_and_cleared():
+    metric = scored(["a"], ["a"])
+    assert metric.summarize("WER") == 0
+    metric.append(["x"], [["a", " "]], [["a", "b"]])
+    assert metric.summarize("substitutions") == 1
+    metric.clear()
+    assert metric.alignments == []

@@ -1,0 +1,31 @@
+"""`motet run`."""
+
+import argparse
+import os
+import sys
+
+from motet.core.cli import catalog
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "motet run NAME_OR_FOLDER [YAML] [--nproc N] [--KEY VALUE ...]"
+    parser.add_argument("--nproc", metavar="N", help="start this many ranks")
+    parser.add_argument(
+        "name", metavar="NAME_OR_FOLDER", help="a name from `motet list`, a folder or a YAML file"
+    )
+    parser.add_argument(
+        "flags",
+        nargs=argparse.REMAINDER,
+        default=[],
+        help="go to the training script; `motet run NAME --help` lists them",
+    ).required = False
+
+
+def run(args: argparse.Namespace) -> int:
+    flags = list(args.flags)
+    names_yaml = flags and flags[0].endswith((".yaml", ".yml")) and not flags[0].startswith("-")
+    entry = catalog.find(args.name, flags.pop(0) if names_yaml else None)
+    ranks = ["--nproc", args.nproc] if args.nproc else []
+    paths = map(str, (entry.script.absolute(), entry.yaml.absolute()))
+    # The script takes this process's place, so a scheduler's signals and the exit status are its.
+    os.execv(sys.executable, [sys.executable, *paths, *ranks, *flags])

@@ -1,0 +1,214 @@
+"""One HTML page about one or more runs, which needs no other file, no script and no network."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from motet.core.report.charts import Curve, chart
+from motet.core.report.markup import Markup, table, tag
+from motet.core.report.runs import Record, Run, differing_settings, scores_in
+from motet.core.report.utterances import KINDS, worst_utterances
+from motet.core.report.wording import ABSENT, duration_text, score_text, setting_text
+
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:; img-src data:"
+COLOURS = 8
+STAGES = ("train", "valid")
+ACTIVITIES = ("compute", "data", "communication", "saving", "evaluation", "other")
+
+
+def render(runs: Sequence[Run], worst: int, with_audio: bool) -> str:
+    title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        tag("link", rel="icon", href="data:,"),
+        tag("title", f"{title} · Motet"),
+        tag("style", Markup(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))),
+    )
+    body = tag(
+        "body",
+        tag("h1", title, tag("small", "Motet report")),
+        _overview(runs),
+        _section("Curves", _stage_key(runs), _curves(runs)),
+        _section("Speed", None, _speed(runs)),
+        _section("Where the time went", _key(ACTIVITIES), _time_spent(runs)),
+        _section(
+            "Worst utterances",
+            _key(list(KINDS.values()), "reference above, hypothesis below"),
+            _worst(runs, worst, with_audio),
+        ),
+        _section("Settings", None, _settings(runs)),
+    )
+    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _section(title: str, key: Markup | None, content: list[Markup]) -> Markup | None:
+    return tag("section", tag("header", tag("h2", title), key), content) if content else None
+
+
+def _overview(runs: Sequence[Run]) -> list[Markup]:
+    names = list(dict.fromkeys(name for run in runs for name in run.scores))
+    rows = [
+        [
+            _name(run, runs),
+            tag("span", run.status["state"], class_=f"state {run.status['state']}"),
+            run.progress or ABSENT,
+            duration_text(run.seconds),
+            *(tag("b", score_text(run.scores.get(name))) for name in names),
+        ]
+        for run in runs
+    ]
+    causes = [
+        tag("pre", f"{run.name}: {run.status['cause']}", class_="card scroll")
+        for run in runs
+        if run.status.get("cause")
+    ]
+    return [table(["run", "state", "progress", "time", *names], rows, "overview"), *causes]
+
+
+def _curves(runs: Sequence[Run]) -> list[Markup]:
+    records = [record for run in runs for record in run.metrics if record.get("stage") in STAGES]
+    names = dict.fromkeys(name for record in records for name in scores_in(record))
+    return _figures(
+        *(
+            chart(
+                name,
+                [
+                    Curve(
+                        f"{run.name} {stage}",
+                        f"{_colour(run, runs)} {stage}",
+                        [(x, row[name]) for x, row in _epochs(run.metrics, stage) if name in row],
+                    )
+                    for run in runs
+                    for stage in STAGES
+                ],
+            )
+            for name in names
+        ),
+        _timing_chart("learning rate", runs, "lr"),
+    )
+
+
+def _speed(runs: Sequence[Run]) -> list[Markup]:
+    return _figures(
+        _timing_chart("seconds of audio trained on in a second", runs, "speed"),
+        _timing_chart("seconds of training in an epoch", runs, "seconds"),
+    )
+
+
+def _timing_chart(title: str, runs: Sequence[Run], name: str) -> Markup | None:
+    def value(record: Record) -> float | None:
+        if name != "speed":
+            return record.get(name)
+        audio, seconds = record.get("audio_seconds"), record.get("seconds")
+        return audio / seconds if audio and seconds else None
+
+    curves = [
+        Curve(
+            run.name,
+            _colour(run, runs),
+            [(epoch, value(record)) for epoch, record in _epochs(run.timings, "train")],
+        )
+        for run in runs
+    ]
+    return chart(title, curves, from_zero=True)
+
+
+def _epochs(records: list[Record], stage: str) -> Iterator[tuple[int, Record]]:
+    for record in records:
+        if record.get("stage") == stage and record.get("epoch") is not None:
+            yield record["epoch"], record
+
+
+def _figures(*charts: Markup | None) -> list[Markup]:
+    return [tag("div", charts, class_="figures")] if any(charts) else []
+
+
+def _time_spent(runs: Sequence[Run]) -> list[Markup]:
+    rows = []
+    for run in (run for run in runs if run.seconds):
+        spent = _seconds_by_activity(run)
+        shares = {name: seconds / sum(spent.values()) for name, seconds in spent.items() if seconds}
+        bars = [
+            tag(
+                "span",
+                f"{name} {share:.0%}" if share > 0.17 else f"{share:.0%}" if share > 0.04 else "",
+                class_=name,
+                style=f"flex:{100 * share:.2f}",
+                title=f"{name}: {duration_text(spent[name])}, {share:.1%}",
+            )
+            for name, share in shares.items()
+        ]
+        rows += [
+            _name(run, runs),
+            tag("div", bars, class_="bar"),
+            tag("span", duration_text(run.seconds)),
+        ]
+    return [tag("div", rows, class_="card bars")] if rows else []
+
+
+def _seconds_by_activity(run: Run) -> dict[str, float]:
+    spent = dict.fromkeys(ACTIVITIES, 0.0)
+    for record in run.timings:
+        is_training = record.get("stage") == "train"
+        measured = ("compute", "data", "communication", "saving") if is_training else ("saving",)
+        parts = {name: record.get(name) or 0 for name in measured}
+        rest = max((record.get("seconds") or 0) - sum(parts.values()), 0)
+        for name, seconds in {**parts, "other" if is_training else "evaluation": rest}.items():
+            spent[name] += seconds
+    return spent
+
+
+def _worst(runs: Sequence[Run], count: int, with_audio: bool) -> list[Markup]:
+    lists = [(run, found) for run in runs if (found := worst_utterances(run, count, with_audio))]
+    if len(runs) == 1:
+        return [found for _, found in lists]
+    return [
+        tag("details", tag("summary", _name(run, runs)), found, **({} if number else {"open": ""}))
+        for number, (run, found) in enumerate(lists)
+    ]
+
+
+def _settings(runs: Sequence[Run]) -> list[Markup]:
+    def listing(values_by_key: dict[str, list[object]]) -> Markup:
+        rows = [[key, *map(setting_text, values)] for key, values in values_by_key.items()]
+        return table(["", *(_name(run, runs) for run in runs)], rows, "settings")
+
+    def folded(title: str, records: list[Record]) -> Markup | None:
+        keys = dict.fromkeys(key for record in records for key in record)
+        values = {key: [record.get(key) for record in records] for key in keys}
+        return tag("details", tag("summary", title), listing(values)) if keys else None
+
+    differing = differing_settings(runs)
+    parts = [
+        listing(differing) if differing else None,
+        folded("All settings", [run.settings for run in runs]),
+        folded("Command, machine and versions", [_provenance(run.environment) for run in runs]),
+    ]
+    return [part for part in parts if part]
+
+
+def _provenance(environment: Record) -> Record:
+    facts = {key: environment[key] for key in ("host", "nodes", "threads") if key in environment}
+    if command := environment.get("command"):
+        facts = {"command": " ".join(map(str, command)), **facts}
+    return facts | environment.get("versions", {})
+
+
+def _colour(run: Run, runs: Sequence[Run]) -> str:
+    return f"run{runs.index(run) % COLOURS}"
+
+
+def _name(run: Run, runs: Sequence[Run]) -> Markup:
+    return tag("span", tag("i", class_=f"swatch {_colour(run, runs)}"), run.name, class_="name")
+
+
+def _key(names: Sequence[str], note: str | None = None) -> Markup:
+    entries = (tag("span", tag("i", class_=f"swatch {name}"), name) for name in names)
+    return tag("div", tag("span", note) if note else None, entries, class_="key")
+
+
+def _stage_key(runs: Sequence[Run]) -> Markup:
+    strokes = (tag("span", tag("i", class_=f"stroke {stage}"), stage) for stage in STAGES)
+    return tag("div", [_name(run, runs) for run in runs if len(runs) > 1], strokes, class_="key")

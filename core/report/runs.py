@@ -1,0 +1,177 @@
+"""Read a run's folder, which may be in use or may have been left at any instant."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from motet.utils.errors import InputError
+from motet.utils.locks import holder
+
+Record = dict[str, Any]
+
+RUN_FILES = ("status.json", "metrics.jsonl", "env.json")
+# These say where in the run a record stands. The other numbers are its scores.
+POSITION = ("epoch", "optimizer_step", "end_of_epoch")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    folder: Path
+
+    @cached_property
+    def environment(self) -> Record:
+        return _read_object(self.folder / "env.json")
+
+    @cached_property
+    def status(self) -> Record:
+        """As in status.json, but `state` is "killed" if it says "running" and no job is there."""
+        # The holder first: a job that ends in between has then written its last status.
+        job = holder(self.folder)
+        status = {"state": "unknown", **_read_object(self.folder / "status.json")}
+        if job:
+            status["holder"] = job
+        elif status["state"] == "running":
+            status["state"] = "killed"
+        return status
+
+    @cached_property
+    def metrics(self) -> list[Record]:
+        return read_records(self.folder / "metrics.jsonl")
+
+    @cached_property
+    def timings(self) -> list[Record]:
+        return read_records(self.folder / "timings.jsonl")
+
+    @cached_property
+    def checkpoints(self) -> list[Record]:
+        """The `name`, `bytes` and `meta` of each, oldest first, and whether it looks `whole`."""
+        found = []
+        for folder in sorted(self.folder.glob("checkpoints/ckpt-*")):
+            try:
+                index = _read_object(folder / "checkpoint.json")
+                sizes = {name: file["bytes"] for name, file in index["files"].items()}
+                whole = all((folder / name).stat().st_size == sizes[name] for name in sizes)
+                found.append({"bytes": sum(sizes.values()), "meta": index["meta"], "whole": whole})
+            except (InputError, OSError, KeyError):
+                found.append({"bytes": 0, "meta": {}, "whole": False})
+            found[-1]["name"] = folder.name
+        return found
+
+    @property
+    def progress(self) -> str:
+        status = self.status
+        parts = []
+        if status.get("epoch") is not None:
+            parts.append(f"epoch {_out_of(status['epoch'], status.get('epochs'))}")
+        if status["state"] != "finished" and status.get("stage") and status.get("steps"):
+            parts.append(
+                f"{status['stage']} step {_out_of(status.get('step') or 0, status['steps'])}"
+            )
+        if status.get("optimizer_step") is not None:
+            parts.append(f"{status['optimizer_step']:,} updates")
+        return ", ".join(parts)
+
+    @property
+    def scores(self) -> Record:
+        """The best validation score, and those of each test since the last training."""
+        scores = {}
+        if (best := self.status.get("best")) and best.get("key"):
+            scores[f"best valid {best['key']}"] = best.get("value")
+        tests: list[Record] = []
+        for record in self.metrics:
+            tests = [*tests, record] if record.get("stage") == "test" else []
+        for number, record in enumerate(tests, 1):
+            label = "test" if number == 1 else f"test {number}"
+            scores |= {f"{label} {name}": value for name, value in scores_in(record).items()}
+        return scores
+
+    @property
+    def seconds(self) -> float:
+        return sum(record.get("seconds") or 0 for record in self.timings)
+
+    @property
+    def settings(self) -> Record:
+        """The recipe's values, the run options, and what it ran on."""
+        environment = self.environment
+        hardware = {key: environment[key] for key in ("device", "world_size") if key in environment}
+        return {**environment.get("settings", {}), **environment.get("options", {}), **hardware}
+
+
+def find_runs(paths: Sequence[Path]) -> list[Run]:
+    """The runs at these paths, or within three levels below them, named by what sets them apart."""
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        if not path.is_dir():
+            raise InputError(f"{path} is not a folder. Give a run's output_folder.")
+        if not (found := _runs_below(path, depth=3)):
+            raise InputError(f"{path} holds no run: there is no status.json in it or below it.")
+        folders |= {folder.resolve(): folder for folder in found}
+    shared = os.path.commonpath([folder.parent for folder in folders])
+    return [Run(str(whole.relative_to(shared)), given) for whole, given in folders.items()]
+
+
+def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
+    """Each run's value of the settings that differ by more than the run's own folder."""
+    all_settings = [run.settings for run in runs]
+    differing = {}
+    for key in dict.fromkeys(key for settings in all_settings for key in settings):
+        values = [settings.get(key) for settings in all_settings]
+        within_run = [_without_folder(settings.get(key), settings) for settings in all_settings]
+        if all(any(value != each[0] for value in each) for each in (values, within_run)):
+            differing[key] = values
+    return differing
+
+
+def scores_in(record: Record) -> Record:
+    return {
+        name: value
+        for name, value in record.items()
+        if name not in POSITION and isinstance(value, int | float | None)
+    }
+
+
+def read_records(path: Path) -> list[Record]:
+    if not path.is_file():
+        return []
+    *lines, last = path.read_bytes().split(b"\n")
+    records = [_parse(line, f"{path}:{n}") for n, line in enumerate(lines, 1) if line.strip()]
+    try:
+        return [*records, _parse(last, path)]
+    except InputError:
+        return records  # The line is empty, or is being written.
+
+
+def _read_object(path: Path) -> Record:
+    return _parse(path.read_bytes(), path) if path.is_file() else {}
+
+
+def _parse(content: bytes, where: object) -> Record:
+    try:
+        if isinstance(value := json.loads(content), dict):
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"{where} is damaged: it should hold a JSON object.")
+
+
+def _runs_below(folder: Path, depth: int) -> list[Path]:
+    if any((folder / name).is_file() for name in RUN_FILES):
+        return [folder]
+    children = sorted(folder.iterdir()) if depth and os.access(folder, os.R_OK) else []
+    return [run for child in children if child.is_dir() for run in _runs_below(child, depth - 1)]
+
+
+def _without_folder(value: Any, settings: Record) -> Any:
+    folder = str(settings.get("output_folder"))
+    if isinstance(value, str) and f"{value}/".startswith(f"{folder.rstrip('/')}/"):
+        return "<output_folder>", value.removeprefix(folder)
+    return value
+
+
+def _out_of(done: int, total: int | None) -> str:
+    return f"{done:,} of {total:,}" if total else f"{done:,}"
