@@ -44,9 +44,9 @@ class TensorBoardLogger(Logger):
         # That TensorBoard stalls if its file vanishes, and only moves on to a later name.
         second = max([int(time.time()), *(int(file.name.split(".")[3]) + 1 for file in older)])
         self._file = self.folder / f"events.out.tfevents.{second}.motet"
-        opening = [{"file_version": "brain.Event:2"}, {"session_log": {"status": "START"}}]
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._write([*opening, *map(_scalars, history)])
+        self._write([{"file_version": "brain.Event:2"}, {"session_log": {"status": "START"}}])
+        self._write(map(_scalars, history))
         for file in older:
             file.write_bytes(b"")
 

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
@@ -39,7 +39,7 @@ class Alignment:
         self._said = self._heard = _tokens(reference)
         self.reference = self.hypothesis = " ".join(self._said)
         self.words = len(self._said)
-        self._edits: Sequence[tuple[str, int, int]] = ()
+        self._edits: Sequence[tuple[Any, ...]] = ()
         if hypothesis != reference:
             self._heard = _tokens(hypothesis)
             self.hypothesis = " ".join(self._heard)

@@ -55,7 +55,7 @@ class Verification(Metric):
             for start in range(0, len(ids), ROWS_AT_ONCE):
                 rows = slice(start, start + ROWS_AT_ONCE)
                 cosines = (units[rows] @ units[start:].T).astype(np.float32)
-                later = ~np.tri(*cosines.shape, dtype=bool)
+                later = ~np.tri(*cosines.shape, dtype=np.bool_)
                 yield cosines[later], (speakers[rows, None] == speakers[start:])[later]
             return
         row_of = {id: row for row, id in enumerate(ids)}
@@ -116,7 +116,7 @@ def _equal_error(targets: np.ndarray, nontargets: np.ndarray) -> tuple[float, fl
 
     below, above = -math.inf, math.inf
     for scores in (targets, nontargets):
-        crossing = bisect_left(scores, 0, key=excess_misses)
+        crossing = bisect_left(scores, 0.0, key=excess_misses)
         below = max([below, *scores[:crossing][-1:]])
         above = min([above, *scores[crossing:][:1]])
     misses = [_error_rates(targets, nontargets, threshold)[0] for threshold in (below, above)]

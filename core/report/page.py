@@ -1,5 +1,6 @@
 """One HTML page about one or more runs, which needs no other file, no script and no network."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -190,10 +191,9 @@ def _settings(runs: Sequence[Run]) -> list[Markup]:
 
 
 def _provenance(environment: Record) -> Record:
-    facts = {key: environment[key] for key in ("host", "nodes", "threads") if key in environment}
-    if command := environment.get("command"):
-        facts = {"command": " ".join(map(str, command)), **facts}
-    return facts | environment.get("versions", {})
+    machine = {key: environment.get(key) for key in ("host", "nodes", "threads")}
+    command = shlex.join(environment.get("command", []))
+    return {"command": command, **machine, **environment.get("versions", {})} if command else {}
 
 
 def _colour(run: Run, runs: Sequence[Run]) -> str:

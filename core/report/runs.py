@@ -101,6 +101,11 @@ class Run:
         hardware = {key: environment[key] for key in ("device", "world_size") if key in environment}
         return {**environment.get("settings", {}), **environment.get("options", {}), **hardware}
 
+    def refers_to(self, key: str) -> bool:
+        """Whether other values of the recipe are copies of this one."""
+        recipe = self.folder / "hyperparams.yaml"
+        return recipe.is_file() and f"!ref <{key}>".encode() in recipe.read_bytes()
+
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
     """The runs at these paths, or within three levels below them, named by what sets them apart."""
@@ -124,7 +129,13 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
         within_run = [_without_folder(settings.get(key), settings) for settings in all_settings]
         if all(any(value != each[0] for value in each) for each in (values, within_run)):
             differing[key] = values
-    return differing
+    # `opt_class.lr` says nothing new if it merely follows `lr`.
+    sources = {key: differing[key] for key in differing if all(run.refers_to(key) for run in runs)}
+    return {
+        key: values
+        for key, values in differing.items()
+        if "." not in key or key in sources or values not in sources.values()
+    }
 
 
 def scores_in(record: Record) -> Record:

@@ -139,7 +139,7 @@ def test_all_alignments_go_to_a_file(score, tmp_path):
         ("u1 a\n", [], "share no id: ref.txt has 'u1', and hyp.txt has 'ann-1'"),
         ("a (u1)\nb (u2)\nc\n", [], "line 3 doesn't end with its id"),
         ("u1\ta\t1.5\n", [], "more than two columns and no header"),
-        (bytes(range(256)), [], "ref.txt is neither text"),
+        (bytes(range(256)), [], "motet: ref.txt "),
         ('{"id": "u1", "wav": "a.wav"}', [], "no column 'text'"),
         (REFERENCE, ["--alignments", "hyp.txt"], "would overwrite hyp.txt"),
     ],

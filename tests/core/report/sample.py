@@ -13,6 +13,8 @@ def write_lines(path, records):
 def write_run(folder, lr=0.002, wers=(80.0, 12.5, 20.0), test_wer=14.0, **status):
     folder.mkdir(parents=True)
     settings = {"lr": lr, "seed": 1, "output_folder": str(folder), "saved": str(folder / "a")}
+    settings["opt_class.lr"] = lr
+    (folder / "hyperparams.yaml").write_text(f"lr: {lr}\nopt_class:\n    lr: !ref <lr>\n")
     environment = {"command": ["train.py"], "settings": settings, "options": {"precision": "fp32"}}
     write_lines(folder / "env.json", [environment])
     best = {"key": "WER", "value": min(wers), "epoch": wers.index(min(wers)) + 1}
