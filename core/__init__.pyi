@@ -1,0 +1,10 @@
+from .brain import Brain as Brain
+from .checkpoint.checkpointer import Checkpointer as Checkpointer
+from .checkpoint.pretrainer import Pretrainer as Pretrainer
+from .experiment import start_experiment as start_experiment
+from .inference.export import export_model as export_model
+from .inference.loading import load_model as load_model
+from .options import RunOptions as RunOptions
+from .training.optimizers import WarmupCosine as WarmupCosine
+from .training.progress import EpochCounter as EpochCounter
+from .training.progress import Stage as Stage

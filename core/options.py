@@ -1,9 +1,8 @@
 """Run options: how a recipe is run, as opposed to what it trains."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
-
-Precision = Literal["fp32", "bf16", "fp16"]
 
 
 def option(default: Any, help: str, *, least: float | None = None, local: bool = False) -> Any:
@@ -16,8 +15,8 @@ class RunOptions:
     """Each field is a command-line flag, and may stand at the top level of the YAML."""
 
     device: str | None = option(None, "cpu, cuda, cuda:N or mps; the best by default", local=True)
-    precision: Precision = option("fp32", "arithmetic of training's forward pass")
-    eval_precision: Precision = option("fp32", "arithmetic of evaluation")
+    precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "arithmetic of training")
+    eval_precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "arithmetic of evaluation")
     compile: bool = option(False, "run the modules through torch.compile")
     deterministic: bool = option(False, "use only deterministic kernels, in workers too")
 
@@ -34,7 +33,7 @@ class RunOptions:
     micro_batch_seconds: float | None = option(
         None, "most seconds of audio in a pass", least=0.001, local=True
     )
-    nonfinite_patience: int = option(3, "non-finite steps in a row that are skipped", least=0)
+    nonfinite_patience: int = option(3, "stop after so many non-finite steps in a row", least=0)
     on_bad_audio: Literal["stop", "skip"] = option("stop", "what unreadable audio does to the run")
     optimizer_step_limit: int | None = option(None, "end training after this many updates", least=1)
     early_stopping_patience: int | None = option(
@@ -45,7 +44,7 @@ class RunOptions:
     ckpt_interval_steps: int = option(0, "save every so many updates; 0 doesn't", least=0)
     max_minutes: float | None = option(None, "save and exit with 75 after this long", least=0)
     restart: bool = option(False, "move the folder's run to previous/ and begin again")
-    accept_changes: bool = option(False, "resume on changed data or batches, redoing the epoch")
+    accept_changes: bool = option(False, "resume although the data or the state has changed")
     init_from: str | None = option(
         None, "start from this run's or checkpoint's weights", local=True
     )
@@ -54,3 +53,7 @@ class RunOptions:
     launcher: Literal["torchrun", "ray"] = option("torchrun", "what starts them", local=True)
     peer_timeout: float = option(60.0, "seconds of silence after which a rank is lost", least=1)
     stall_timeout: float = option(600.0, "seconds that one step may take; 0 for any", least=0)
+
+
+def options_in(hparams: Mapping[str, Any]) -> dict[str, Any]:
+    return {o.name: hparams[o.name] for o in fields(RunOptions) if o.name in hparams}

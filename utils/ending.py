@@ -8,16 +8,19 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from types import TracebackType
 from typing import Literal, NoReturn
 
 import psutil
 
 from motet.utils.errors import MotetError
+from motet.utils.files import write_json
 
 State = Literal["finished", "preempted", "failed"]
 EXIT_CODES: dict[State, int] = {"finished": 0, "preempted": 75, "failed": 1}
+# Names a file in which our own launchers want the verdict.
+OUTCOME_FILE = "MOTET_OUTCOME_FILE"
 # A rank that has proposed a verdict ends by itself if the job hasn't answered by then.
 ANSWER_SECONDS = 6
 
@@ -85,6 +88,9 @@ class Ending:
         self.begun = True
         if verdict.cause:
             print(verdict, file=sys.stderr)
+        if OUTCOME_FILE in os.environ and self._owner == os.getpid():
+            with suppress(OSError):
+                write_json(os.environ[OUTCOME_FILE], asdict(verdict))
         while self.recorders:
             # The disk may be full, and that may be the very cause.
             with suppress(OSError):
@@ -96,6 +102,8 @@ class Ending:
     def _on_exception(
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
+        if self._once.locked():  # The error comes of `exit_now` killing our workers.
+            time.sleep(ANSWER_SECONDS)
         self.expected = Verdict("failed", self.describe(error))
         if self.propose and self._owner == os.getpid():
             self.stop_job(self.expected)

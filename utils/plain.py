@@ -21,6 +21,7 @@ _MAPPINGS: dict[type, str] = {dict: "$dict", OrderedDict: "$ordered", Counter: "
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, dict, set)}
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$float": float,
+    "$complex number": complex,
     "$bytes": base64.b64decode,
     "$path": Path,
     "$fraction": Fraction,
@@ -49,6 +50,8 @@ def encode(value: Any, where: str, other: Encoder = refuse) -> Any:
         return value
     if kind is float:
         return value if math.isfinite(value) else {"$float": repr(value)}
+    if kind is complex:
+        return {"$complex number": repr(value)}
     if kind is bytes:
         return {"$bytes": base64.b64encode(value).decode()}
     if kind is Fraction:

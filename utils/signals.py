@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import psutil
+
 from motet.utils.ending import Verdict, ending
 
 STOP_SIGNALS = tuple(
@@ -66,7 +68,7 @@ class Signals:
         interrupted = False
         inbox.settimeout(0.1)
         with inbox:
-            while not ending.begun:
+            while True:
                 try:
                     message = inbox.recv(1)
                 except TimeoutError:
@@ -74,7 +76,7 @@ class Signals:
                     continue
                 if not message:
                     return
-                if message[0] not in STOP_SIGNALS or ending.expected.state == "preempted":
+                if message[0] not in STOP_SIGNALS or _is_leaving():
                     continue
                 # torchrun passes a second Ctrl-C on as SIGTERM.
                 if interrupted:
@@ -84,8 +86,7 @@ class Signals:
 
     def _stop_unless_deferred(self) -> None:
         def is_due() -> bool:
-            over = ending.begun or ending.expected.state == "preempted"
-            return bool(self.received) and not self._deferred and not over
+            return bool(self.received) and not self._deferred and not _is_leaving()
 
         if is_due() and ending.propose:
             time.sleep(CRASH_NEWS_SECONDS)
@@ -100,6 +101,10 @@ class Signals:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
             self._listening, self.received = False, None
+
+
+def _is_leaving() -> bool:
+    return ending.begun or ending.expected.state == "preempted"
 
 
 signals = Signals()
@@ -128,7 +133,7 @@ def obey_only(parent: int) -> None:
     """
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while os.getppid() == starter and psutil.pid_exists(parent):
             if hasattr(signal, "sigtimedwait"):
                 sent = signal.sigtimedwait(STOP_SIGNALS, 0.2)
                 if sent and sent.si_pid == parent:
@@ -137,6 +142,7 @@ def obey_only(parent: int) -> None:
                 time.sleep(0.2)
         os._exit(0)
 
+    starter = os.getppid()  # Under "forkserver", not the parent that matters.
     if hasattr(signal, "pthread_sigmask") and not hasattr(signal, "sigtimedwait"):
         # macOS can't tell who sent a signal, so leave the group that launchers and Ctrl-C reach.
         os.setpgid(0, 0)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from motet.utils.distributed.job import Job, group_tensors
+from motet.utils.errors import InputError
 
 BUCKET_BYTES = 1 << 24
 
@@ -53,11 +54,16 @@ class GradientSum:
 
     @contextmanager
     def overlapping(self, agree: Callable[[], None]) -> Iterator[None]:
-        """Wrap the last backward pass of a step. `agree` is called once, before anything is sent."""
+        """Wrap the last backward pass of a step. `agree` is called once, before any sending."""
         missing = [len(bucket.parameters) for bucket in self.early]
 
         def arrived(index: int) -> None:
             missing[index] -= 1
+            if missing[index] < 0:
+                raise InputError(
+                    "A parameter got its gradient twice in one backward pass, which reentrant "
+                    "gradient checkpointing does. Pass use_reentrant=False."
+                )
             # Strictly in order, since another rank's gradients may arrive in a different one.
             while len(self._works) < len(missing) and missing[len(self._works)] == 0:
                 if not self._works:

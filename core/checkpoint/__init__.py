@@ -1,0 +1,1 @@
+"""Checkpoints: folders of safetensors and JSON, saved and loaded by all ranks together."""

@@ -1,0 +1,170 @@
+"""Takes the state of named objects, and gives it back."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from motet.core.checkpoint.contents import Contents, Stored
+from motet.utils.distributed.job import Job
+from motet.utils.errors import InputError
+
+# Where ranks hold different states, `NAME` is rank 0's and `NAME@ranks` lists those of the rest.
+OTHER_RANKS = "@ranks"
+
+
+def is_stateful(value: object) -> bool:
+    methods = (getattr(type(value), name, None) for name in ("state_dict", "load_state_dict"))
+    return all(map(callable, methods))
+
+
+def is_metric(value: object) -> bool:
+    methods = (getattr(type(value), name, None) for name in ("summarize", "merge", "clear"))
+    return is_stateful(value) and all(map(callable, methods))
+
+
+def is_replicated(value: object) -> bool:
+    """Training keeps these equal on all ranks, so each disk's writer stores its own."""
+    return isinstance(value, nn.Module | Optimizer)
+
+
+def state_of(value: Any) -> Any:
+    if isinstance(value, nn.Module):
+        # With the parameters themselves, which the writer checks for being finite.
+        return dict(value.state_dict(keep_vars=True))
+    return value.state_dict()
+
+
+def capture(job: Job, objects: Mapping[str, Any], partial: Iterable[str] = ()) -> Contents:
+    """A collective. Of the objects named in `partial`, every rank holds a part of its own."""
+    states = {name: state_of(value) for name, value in objects.items()}
+    if job.size > 1:
+        own = [name for name, value in objects.items() if not is_replicated(value)]
+        digests = job.gather(
+            "taking the state", {name: Contents({name: states[name]}).digest() for name in own}
+        )
+        differing = {
+            name
+            for other in digests
+            for name, digest in other.items()
+            if digests[0].get(name) != digest
+        } | {name for other in digests for name in digests[0] if name not in other}
+        differing |= set(partial)
+        by_rank = job.gather(
+            "taking the state", {name: on_host(states[name]) for name in own if name in differing}
+        )
+        for name in sorted(differing):
+            first, *rest = (states_of_rank.get(name) for states_of_rank in by_rank)
+            states[name], states[name + OTHER_RANKS] = first, rest
+    return Contents(states)
+
+
+def restore(
+    job: Job, stored: Stored, name: str, target: Any, edit: Callable[[Any], Any] | None = None
+) -> None:
+    state = state_for_rank(job, stored, name, target)
+    load_into(target, edit(state) if edit else state, name)
+    if is_metric(target) and job.rank == 0:
+        others = stored.read(name + OTHER_RANKS) if name + OTHER_RANKS in stored else []
+        if len(others) + 1 != job.size:
+            for state in filter(None, others):
+                target.merge(state)
+
+
+def state_for_rank(job: Job, stored: Stored, name: str, target: Any) -> Any:
+    """On another number of ranks, rank 0 takes over all metrics, and all take its other state."""
+    if job.rank == 0:
+        return stored.read(name)
+    others = stored.read(name + OTHER_RANKS) if name + OTHER_RANKS in stored else []
+    if len(others) + 1 == job.size:
+        return others[job.rank - 1]
+    return None if is_metric(target) else stored.read(name)
+
+
+def load_into(target: Any, state: Any, name: str) -> None:
+    if state is None:
+        if is_metric(target):
+            target.clear()
+        return
+    if isinstance(target, nn.Module):
+        current = target.state_dict()
+        if difference := shape_difference(shapes_of(state), shapes_of(current)):
+            raise InputError(
+                f"The model has changed since the checkpoint: in {name}, {difference}. Undo the "
+                "change, or begin again with --restart or another --output_folder, where "
+                "--init_from can take over the weights that still fit."
+            )
+        state = OrderedDict(state)
+        # Without its version numbers, a module would convert the state as if it were ancient.
+        state._metadata = getattr(current, "_metadata", None)
+    target.load_state_dict(state)
+    if isinstance(target, Optimizer):
+        _match_layouts(target)
+
+
+def shapes_of(state: Mapping[str, Any]) -> dict[str, list[int] | None]:
+    """None for the parameters of a lazy module, which fit any shape."""
+    return {
+        key: None if nn.parameter.is_lazy(value) else list(value.shape)
+        for key, value in state.items()
+        if isinstance(value, torch.Tensor)
+    }
+
+
+def shape_difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    changes = [f"{key} is gone" for key in before if key not in now]
+    changes += [f"{key} is new" for key in now if key not in before]
+    changes += [
+        f"{key} had shape {before[key]} and now has {shape}"
+        for key, shape in now.items()
+        if shape is not None and before.get(key, shape) != shape
+    ]
+    return changes[0] + f" (and {len(changes) - 1} more)" * (len(changes) > 1) if changes else ""
+
+
+def average(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The mean of the floating-point tensors, and the first state's other values."""
+    first: Mapping[str, Any] = {}
+    sums: dict[str, torch.Tensor] = {}
+    count = 0
+    for count, state in enumerate(states, start=1):
+        first = state if count == 1 else first
+        for key, value in state.items():
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                sums[key] = sums.get(key, 0) + value.double()
+    return {**first, **{key: (total / count).to(first[key].dtype) for key, total in sums.items()}}
+
+
+def on_host(state: Any) -> Any:
+    """For sending to another rank, whose GPU is another."""
+    return map_tensors(state, lambda tensor: tensor.detach().cpu())
+
+
+def map_tensors(state: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(state, torch.Tensor):
+        return change(state)
+    if type(state) in (dict, OrderedDict):
+        return type(state)((key, map_tensors(value, change)) for key, value in state.items())
+    if type(state) in (list, tuple):
+        return type(state)(map_tensors(value, change) for value in state)
+    return state
+
+
+def parameters_of(optimizers: Iterable[Optimizer]) -> Sequence[torch.Tensor]:
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    return list({id(p): p for group in groups for p in group["params"]}.values())
+
+
+def _match_layouts(optimizer: Optimizer) -> None:
+    """A fused kernel pairs weights with moments by memory order, which storing has lost."""
+    for parameter, state in optimizer.state.items():
+        for key, value in state.items():
+            if (
+                isinstance(value, torch.Tensor)
+                and value.shape == parameter.shape
+                and value.ndim > 1
+            ):
+                state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

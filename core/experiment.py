@@ -1,0 +1,111 @@
+"""The first call of a training script."""
+
+import logging
+import platform
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from motet.core.agreement import comparable_settings, require_same
+from motet.core.config import Recipe, read_command_line
+from motet.core.options import RunOptions
+from motet.core.run_folder import RunFolder
+from motet.utils import launch
+from motet.utils.distributed.devices import choose_device
+from motet.utils.distributed.job import Job, join
+from motet.utils.distributed.place import read_place, was_restarted
+from motet.utils.ending import ending
+from motet.utils.errors import InputError
+from motet.utils.files import PathLike, write_json, write_text
+from motet.utils.logs import log_to_console
+from motet.utils.seeds import seed_host, use_deterministic_kernels
+from motet.utils.signals import signals
+from motet.utils.tuning import tune_process
+
+logger = logging.getLogger(__name__)
+
+LIBRARIES = ("motet", "torch", "torchaudio", "hyperpyyaml", "sentencepiece", "numpy", "pyarrow")
+_until_exit = ExitStack()
+
+
+def start_experiment(
+    argv: Sequence[str] | None = None, *, default_recipe: PathLike | None = None
+) -> tuple[dict[str, Any], RunOptions]:
+    """Read the command line, join the job, seed, lock the output folder and build the YAML.
+
+    Returns the YAML's objects, with the recipe itself under "recipe", and the run options.
+    `default_recipe` is the YAML for a command line that names none.
+    """
+    ending.install()
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    recipe, options = read_command_line(arguments, Path(default_recipe) if default_recipe else None)
+    recipe.check()
+    if options.nproc and read_place() is None and (options.nproc > 1 or options.launcher == "ray"):
+        sys.exit(launch.run_script(options.launcher, options.nproc, options.device))
+
+    tune_process()
+    job = join(options.device, options.peer_timeout)
+    _until_exit.enter_context(signals.listening())
+    log_to_console()
+    device = choose_device(options.device, job.place)
+    if options.deterministic:
+        use_deterministic_kernels()
+
+    if options.debug:
+        recipe = recipe.with_overrides({"output_folder": str(_output_folder(recipe) / "debug")})
+    require_same(job, "settings", comparable_settings(recipe.settings, options))
+    # A launcher that restarts the job repeats its flags, and must not undo its progress.
+    [restarted] = job.agree("starting", was_restarted())
+    options = replace(options, restart=(options.restart or options.debug) and not restarted)
+    folder = RunFolder(_output_folder(recipe), options.restart)
+    logger.info("Running %s in %s.", recipe.path, folder.path)
+
+    seed = _seed(recipe)
+    seed_host(seed, "building")
+    torch.manual_seed(seed % 2**63)
+    hparams = {"recipe": recipe, **recipe.build()}
+    folder.disks.on_each("recording the run", lambda: _record(folder, recipe, options, job, device))
+    return hparams, options
+
+
+def _output_folder(recipe: Recipe) -> Path:
+    folder = recipe.get("output_folder")
+    if folder is None or folder == "":
+        raise InputError(f"{recipe.path} has no output_folder. Add one, or pass --output_folder.")
+    return Path(str(folder))
+
+
+def _seed(recipe: Recipe) -> int:
+    seed = recipe.get("seed", 0)
+    if not isinstance(seed, int):
+        raise InputError(f"{recipe.path}: seed must be a whole number, not {seed!r}.")
+    return seed
+
+
+def _record(
+    folder: RunFolder, recipe: Recipe, options: RunOptions, job: Job, device: torch.device
+) -> None:
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    environment = {
+        "command": sys.argv,
+        "versions": versions,
+        "host": socket.gethostname(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "world_size": job.size,
+        "nodes": len({place.node for place in job.places}),
+        "threads": torch.get_num_threads(),
+        "settings": recipe.settings,
+        "options": asdict(options),
+    }
+    write_text(folder.path / "hyperparams.yaml", recipe.text)
+    write_json(folder.path / "env.json", environment)

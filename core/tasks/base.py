@@ -1,0 +1,97 @@
+"""What the ready Brains share: the way from a YAML to a tested and exported model."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from motet.core.brain import Brain
+from motet.core.data import read_audio
+from motet.core.inference import export_model
+from motet.core.inference.folder import DRAFT
+from motet.core.nn import run_chain
+from motet.core.options import RunOptions
+from motet.core.records import scores_of
+from motet.core.tasks.splits import Splits, read_splits
+from motet.core.training.progress import Stage
+from motet.utils.distributed.disks import find_disks
+from motet.utils.errors import InputError, did_you_mean
+
+Self = TypeVar("Self", bound="TaskBrain")
+REQUIRED_KEYS = ("output_folder", "sample_rate", "modules", "opt_class", "epochs", "loader")
+
+
+class TaskBrain(Brain):
+    """A subclass names its `task` for export, and adds its targets to the data in `prepare`."""
+
+    task: ClassVar[str]
+    required_keys: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def run(cls: type[Self], hparams: dict[str, Any], run_opts: RunOptions) -> Self:
+        """Read the data, train, score the test set and export, all as `hparams` says."""
+        for key in (*REQUIRED_KEYS, *cls.required_keys):
+            if key not in hparams:
+                raise InputError(
+                    f"{cls.__name__} needs '{key}' in its YAML.{did_you_mean(key, hparams)}"
+                )
+        splits = read_splits(hparams)
+        for dataset in splits.values():
+            read = partial(read_audio, sample_rate=hparams["sample_rate"])
+            dataset.add_dynamic_item(read, takes="wav", provides="sig")
+        cls.prepare(hparams, splits)
+        brain = cls(
+            hparams["modules"], hparams["opt_class"], hparams, run_opts, hparams.get("checkpointer")
+        )
+        brain.train_and_test(splits)
+        return brain
+
+    @classmethod
+    def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
+        """Fit tokenizers, size output layers, and set the datasets' steps and output keys."""
+        raise NotImplementedError
+
+    def train_and_test(self, splits: Splits) -> None:
+        hparams, loader = self.hparams, self.hparams.loader
+        eval_loader = getattr(hparams, "eval_loader", loader)
+        if augment := getattr(hparams, "augment", None):
+            augment.to(self.device)
+        self.export(self.output_folder / DRAFT, weights=False)
+        self.fit(hparams.epochs, splits["train"], splits["valid"], None, loader, eval_loader)
+        # Without a test set, the chosen weights are still loaded and scored before their export.
+        scored = "test" if "test" in splits else "valid"
+        average = getattr(hparams, "average_checkpoints", 1)
+        self.evaluate(splits[scored], test_loader_kwargs=eval_loader, average=average)
+        self.export(self.output_folder / "model", scores={scored: scores_of(self.test_record)})
+
+    def export(self, folder: Path, **options: Any) -> None:
+        export_model(
+            folder,
+            task=self.task,
+            sample_rate=self.hparams.sample_rate,
+            recipe=getattr(self.hparams, "recipe", None),
+            **{"modules": self.modules, **self.export_parts(), **options},
+        )
+
+    def export_parts(self) -> Mapping[str, Any]:
+        """More arguments for `export_model`, such as its `assets`."""
+        return {}
+
+    def augmented(self, sig: tuple[Tensor, Tensor], stage: Stage) -> tuple[Tensor, Tensor]:
+        """In training, the waveforms after the YAML's `augment`, if it has one."""
+        augment = getattr(self.hparams, "augment", None)
+        if augment is None or stage is not Stage.TRAIN:
+            return sig
+        with torch.autocast(self.device.type, enabled=False):
+            return run_chain([augment], *sig)
+
+    def write_results(self, write: Callable[[Path], None]) -> None:
+        """Call `write(output_folder)` once for each disk. Every rank calls this."""
+        find_disks(self.output_folder).on_each("writing results", lambda: write(self.output_folder))
+
+    @property
+    def output_folder(self) -> Path:
+        return Path(self.hparams.output_folder)

@@ -1,0 +1,52 @@
+"""What all recognizers share: error rates, and the files that show where the errors are."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from motet.core.metrics import ErrorRate, Metric
+from motet.core.tasks.base import TaskBrain
+from motet.core.training.progress import Stage
+from motet.utils.files import write_text
+
+logger = logging.getLogger(__name__)
+TRANSCRIPTS_SHOWN = 5
+
+
+class RecognitionBrain(TaskBrain):
+    """Its batches have `id`, `text` and `wav`. A subclass passes its transcripts to `score`."""
+
+    def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
+        self.error_rate, self.recordings = ErrorRate(), Metric()
+
+    def score(self, batch: Any, transcripts: list[str], stage: Stage) -> None:
+        self.error_rate.append(batch.id, transcripts, batch.text)
+        if stage is Stage.TEST:
+            self.recordings.record(batch.id, batch.wav)
+
+    def on_stage_end(
+        self, stage: Stage, stage_loss: float, epoch: int | None = None
+    ) -> dict[str, float] | None:
+        if stage is Stage.TRAIN:
+            return None
+        if stage is Stage.TEST:
+            self.write_results(self._write_transcripts)
+            self._show_transcripts()
+        summary = self.error_rate.summarize()
+        return {"WER": summary["WER"], "CER": summary["CER"]}
+
+    def _write_transcripts(self, folder: Path) -> None:
+        self.error_rate.write_stats(folder / "wer_test.txt")
+        wavs = dict(self.recordings.records)
+        predictions = (
+            {"id": a.id, "reference": a.reference, "hypothesis": a.hypothesis, "wav": wavs[a.id]}
+            for a in self.error_rate.alignments
+        )
+        lines = (json.dumps(prediction, ensure_ascii=False) + "\n" for prediction in predictions)
+        write_text(folder / "predictions_test.jsonl", "".join(lines))
+
+    def _show_transcripts(self) -> None:
+        alignments = self.error_rate.alignments
+        for each in alignments[:: max(1, len(alignments) // TRANSCRIPTS_SHOWN)][:TRANSCRIPTS_SHOWN]:
+            logger.info("%s\n  said:  %s\n  heard: %s", each.id, each.reference, each.hypothesis)

@@ -1,0 +1,39 @@
+"""The training, validation and test sets that a YAML names."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from motet.core.data import DynamicItemDataset, read_manifest, split_by_speaker
+from motet.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+Splits = dict[str, DynamicItemDataset]
+
+
+def read_splits(hparams: Mapping[str, Any]) -> Splits:
+    """From `train_data`, `valid_data` and `test_data`, which are manifests or datasets.
+
+    A missing validation set is split off the training set by speaker. There may be no test set.
+    """
+    splits = {}
+    for name in ("train", "valid", "test"):
+        source = hparams.get(f"{name}_data")
+        if isinstance(source, DynamicItemDataset):
+            splits[name] = source
+        elif source is not None:
+            splits[name] = DynamicItemDataset(read_manifest(source, hparams.get("data_root")))
+    if "train" not in splits:
+        raise InputError("There is no train_data. Name a manifest with --train_data.")
+    if "valid" not in splits:
+        fraction, whole = hparams.get("valid_fraction", 0.1), splits["train"]
+        parts = split_by_speaker(whole.table, [1 - fraction, fraction])
+        splits["train"], splits["valid"] = map(whole.with_table, parts)
+        logger.info("Holding out %d training utterances for validation.", len(splits["valid"]))
+    shortest, longest = hparams.get("min_seconds"), hparams.get("max_seconds")
+    if shortest or longest:
+        kept = splits["train"].filtered_by_duration(shortest, longest)
+        if dropped := len(splits["train"]) - len(kept):
+            logger.info("Leaving out %d training utterances for their duration.", dropped)
+        splits["train"] = kept
+    return splits

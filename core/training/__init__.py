@@ -1,0 +1,1 @@
+"""The collaborators behind `Brain.fit` and `Brain.evaluate`."""

@@ -1,0 +1,119 @@
+"""Finds what a Brain holds: its modules, its YAML, its attributes, and their dicts and lists."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from motet.core.checkpoint.contents import Contents
+from motet.core.checkpoint.states import is_metric, is_stateful, parameters_of
+from motet.utils.errors import InputError
+
+_ATOMS = (str, int, float, bytes, type(None), type, torch.Tensor)
+# Larger attributes are intermediate results, not state.
+MOST_ATTRIBUTE_ELEMENTS = 100_000
+
+
+@dataclass
+class Holdings:
+    """Each object once, under the first name by which it was found."""
+
+    stateful: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
+    fingerprints: dict[str, str] = field(default_factory=dict)  # Of tokenizers and the like.
+
+    @classmethod
+    def find(cls, roots: Iterable[tuple[str, Any]]) -> "Holdings":
+        holdings, seen, tensors = cls(), set[int](), set[int]()
+        for root_name, root in roots:
+            for name, value in _walk(root_name, root, seen):
+                if is_metric(value):
+                    holdings.metrics[name] = value
+                elif hasattr(type(value), "summarize"):
+                    raise InputError(
+                        f"{name} is a {type(value).__name__}, which has `summarize` but can't be "
+                        "merged across ranks. Use a motet.core.metrics.Metric, or subclass it."
+                    )
+                elif isinstance(value, nn.Module):
+                    # A list of modules that were found already brings nothing new.
+                    own = {id(entry) for entry in value.state_dict(keep_vars=True).values()}
+                    if own - tensors or (own and name.startswith("modules.")):
+                        holdings.stateful[name] = value
+                    tensors |= own
+                elif is_stateful(value):
+                    holdings.stateful[name] = value
+                elif hasattr(value, "fingerprint") and not hasattr(value, "__getitem__"):
+                    holdings.fingerprints[name] = str(value.fingerprint)
+        return holdings
+
+    @property
+    def modules(self) -> dict[str, nn.Module]:
+        return {name: v for name, v in self.stateful.items() if isinstance(v, nn.Module)}
+
+    @property
+    def optimizers(self) -> dict[str, Optimizer]:
+        return {name: v for name, v in self.stateful.items() if isinstance(v, Optimizer)}
+
+    def check_optimizers(self) -> None:
+        held = {id(p) for module in self.modules.values() for p in module.parameters()}
+        for name, optimizer in self.optimizers.items():
+            if any(id(parameter) not in held for parameter in parameters_of([optimizer])):
+                raise InputError(
+                    f"{name} trains a tensor that is in none of the Brain's modules, so it would "
+                    "never be saved. Put it in a module, and make the optimizer after the model."
+                )
+
+
+def _walk(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, _ATOMS) or id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, dict | list | tuple) and not is_stateful(value):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not isinstance(item, _ATOMS):
+                yield from _walk(f"{name}.{key}" if name else str(key), item, seen)
+    else:
+        yield name, value
+
+
+class UserState:
+    """Presents a Brain's `state` dict as a stateful object."""
+
+    def __init__(self, brain: Any) -> None:
+        self.brain = brain
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self.brain.state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.brain.state.clear()
+        self.brain.state.update(state)
+
+
+class HookAttributes:
+    """The plain attributes that don't exist until a hook sets them.
+
+    Recipes keep `self.train_loss` at the end of training and read it at the end of validation.
+    A run that resumed in between would lack it.
+    """
+
+    def __init__(self, brain: Any) -> None:
+        self.brain, self.others = brain, set(dir(brain))
+
+    def state_dict(self) -> dict[str, Any]:
+        added = {name: value for name, value in vars(self.brain).items() if name not in self.others}
+        return {name: value for name, value in added.items() if _is_plain(value)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        vars(self.brain).update({name: state[name] for name in state.keys() - self.others})
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        tensors = Contents({"": value}).tensors.values()
+    except InputError:
+        return False
+    return sum(tensor.numel() for tensor in tensors) <= MOST_ATTRIBUTE_ELEMENTS

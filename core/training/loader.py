@@ -1,0 +1,329 @@
+"""Loads this rank's part of each planned batch.
+
+Each task names its epoch and its rows, so workers hold no state: there is none to save, and none
+to bring up to date when an epoch begins.
+"""
+
+import logging
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from multiprocessing import resource_tracker
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset, default_collate
+
+from motet.core.checkpoint.states import map_tensors
+from motet.core.data.audio import AudioError
+from motet.core.data.batch import PaddedBatch
+from motet.core.data.plan import Plan, cut, plan_epoch, share_of
+from motet.core.options import RunOptions
+from motet.utils.distributed.job import Job
+from motet.utils.ending import ending
+from motet.utils.errors import InputError, JobError, MotetError, did_you_mean
+from motet.utils.seeds import seed_host, use_deterministic_kernels
+from motet.utils.signals import blocked_for_children, obey_only
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LoaderSettings:
+    batch_size: int | None = None
+    batch_seconds: float | None = None
+    shuffle: bool = True
+    drop_last: bool = False
+    num_workers: int = 0
+    prefetch_factor: int | None = None
+    persistent_workers: bool = True
+    multiprocessing_context: str | None = None
+    pin_memory: bool | None = None
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    worker_init_fn: Callable[[int], None] | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any] | None) -> "LoaderSettings":
+        known = [setting.name for setting in fields(cls)]
+        for key in given or ():
+            if key in ("sampler", "batch_sampler"):
+                raise InputError(
+                    f"The loader takes no {key}: Brain plans the batches, so that they can be "
+                    "shared out and resumed. Use batch_size or batch_seconds, and the dataset's "
+                    "`balanced` or `filtered_sorted`."
+                )
+            if key not in known:
+                raise InputError(f"The loader has no setting '{key}'.{did_you_mean(key, known)}")
+        return cls(**given or {})
+
+
+@dataclass(frozen=True)
+class Task:
+    index: int  # In the plan.
+    epoch: int | None  # None in evaluation, which draws the same numbers every time.
+    pieces: list[np.ndarray]
+    utterances: int  # Of the whole step, on all ranks.
+    seconds: float
+
+
+@dataclass
+class Share:
+    """This rank's micro-batches of one step. A rank without data has none."""
+
+    task: Task
+    batches: list[Any] = field(default_factory=list)
+    ids: list[list[str]] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    error: MotetError | None = None
+
+    def pin_memory(self) -> "Share":
+        self.batches = [_each_tensor(batch, "pin_memory") for batch in self.batches]
+        return self
+
+
+class Loader:
+    def __init__(
+        self,
+        dataset: Any,
+        settings: Mapping[str, Any] | None,
+        *,
+        training: bool,
+        job: Job,
+        options: RunOptions,
+        device: torch.device,
+        seed: int,
+    ) -> None:
+        _check_dataset(dataset)
+        self.dataset, self.settings = dataset, LoaderSettings.of(settings)
+        self.training, self.job, self.options, self.device = training, job, options, device
+        self.seed = seed
+        self.has_durations = hasattr(dataset, "durations")
+        if self.settings.batch_seconds and not self.has_durations:
+            raise InputError("batch_seconds needs a dataset with durations. Use batch_size.")
+        self.durations = dataset.durations if self.has_durations else np.ones(len(dataset))
+        self._tasks = _Tasks()
+        self._loader: DataLoader[Share] | None = None
+        self._planned: tuple[int, Plan] | None = None
+
+    @property
+    def batching(self) -> dict[str, Any]:
+        """With the data and the epoch, this decides the plan."""
+        factor = self.options.grad_accumulation_factor if self.training else 1
+        seconds = self.settings.batch_seconds
+        size = self.settings.batch_size if seconds or self.settings.batch_size is not None else 1
+        return {
+            "batch_size": size and size * factor,
+            "batch_seconds": seconds and seconds * factor,
+            "shuffle": self.training and self.settings.shuffle,
+            "drop_last": self.training and self.settings.drop_last,
+            "seed": self.seed,
+        }
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "utterances": len(self.dataset),
+            "seconds": round(float(self.durations.sum()), 1) if self.has_durations else None,
+            "fingerprint": getattr(self.dataset, "fingerprint", "")[:16],
+        }
+
+    def count(self, epoch: int) -> int:
+        """The epoch's batches."""
+        count = len(self._plan(epoch))
+        return min(count, self.options.debug_batches) if self.options.debug else count
+
+    def shares(self, epoch: int, start: int) -> Iterator[Share]:
+        """A share for each step from batch `start` on. An evaluation step takes a batch a rank."""
+        self._tasks.source = lambda: self._tasks_of(epoch, start)
+        loader = self._data_loader()
+        with blocked_for_children():
+            shares = iter(loader)
+        return map(self._checked, shares)
+
+    def to_device(self, batch: Any) -> Any:
+        if self.device.type == "cpu":
+            return batch
+        return _each_tensor(batch, "to", self.device, non_blocking=self.device.type == "cuda")
+
+    def close(self) -> None:
+        """Ends the workers, even if a traceback still refers to their iterator."""
+        if (iterator := getattr(self._loader, "_iterator", None)) is not None:
+            iterator._shutdown_workers()
+        self._loader = None
+
+    def _plan(self, epoch: int) -> Plan:
+        epoch = epoch if self.training else 0
+        if self._planned is None or self._planned[0] != epoch:
+            weights = getattr(self.dataset, "weights", None) if self.training else None
+            plan = plan_epoch(self.durations, weights=weights, epoch=epoch, **self.batching)
+            self._planned = epoch, plan
+        return self._planned[1]
+
+    def _tasks_of(self, epoch: int, start: int) -> Iterator[Task]:
+        plan, count, job = self._plan(epoch), self.count(epoch), self.job
+        for first in range(start, count, 1 if self.training else job.size):
+            if self.training:
+                index, everyones = first, plan[first]
+                rows = share_of(everyones, self.durations, job.rank, job.size)
+            else:
+                dealt = [plan[index] for index in range(first, min(first + job.size, count))]
+                index, everyones = first + job.rank, np.concatenate(dealt)
+                rows = dealt[job.rank] if job.rank < len(dealt) else everyones[:0]
+            pieces = cut(
+                rows,
+                self.durations,
+                size=self.options.micro_batch_size,
+                seconds=self.options.micro_batch_seconds,
+                pieces=self.options.grad_accumulation_factor if self.training else 1,
+            )
+            seconds = float(self.durations[everyones].sum()) if self.has_durations else 0.0
+            yield Task(index, epoch if self.training else None, pieces, len(everyones), seconds)
+
+    def _data_loader(self) -> "DataLoader[Share]":
+        if self._loader is None:
+            settings, reader = self.settings, _Reader(self)
+            in_workers: dict[str, Any] = {}
+            if settings.num_workers:
+                if (
+                    settings.multiprocessing_context or multiprocessing.get_start_method()
+                ) != "fork":
+                    _start_resource_tracker()
+                in_workers = {
+                    "worker_init_fn": _start_worker,
+                    "prefetch_factor": settings.prefetch_factor,
+                    "persistent_workers": settings.persistent_workers,
+                    "multiprocessing_context": settings.multiprocessing_context,
+                }
+            self._loader = DataLoader(
+                reader,  # type: ignore[arg-type]
+                batch_size=None,
+                sampler=self._tasks,
+                collate_fn=_unchanged,
+                num_workers=settings.num_workers,
+                pin_memory=self.device.type == "cuda" and settings.pin_memory is not False,
+                generator=torch.Generator(),  # Or it would draw from the global one.
+                **in_workers,
+            )
+        return self._loader
+
+    def _checked(self, share: Share) -> Share:
+        if share.error:
+            raise share.error
+        for complaint in share.skipped:
+            logger.warning("Skipping %s", complaint)
+        return share
+
+
+class _Tasks:
+    """A sampler whose tasks can be swapped under workers that persist."""
+
+    source: Callable[[], Iterator[Task]]
+
+    def __iter__(self) -> Iterator[Task]:
+        return self.source()
+
+
+class _Reader:
+    """Turns a task into a share, in a worker or in the rank itself."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.dataset, self.seed, self.settings = loader.dataset, loader.seed, loader.settings
+        self.skips_bad_audio = loader.options.on_bad_audio == "skip"
+        self.deterministic = loader.options.deterministic
+        self.rank, self.rank_pid = loader.job.rank, os.getpid()
+
+    def __getstate__(self) -> bytes:
+        """Pipelines are mostly local functions, which pickle can't send to a spawned worker."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+    def __getitem__(self, task: Task) -> Share:
+        share = Share(task)
+        try:
+            for rows in task.pieces:
+                items = {row: self._read(share, *row) for row in _with_repeats(rows)}
+                if kept := {row: item for row, item in items.items() if item is not None}:
+                    share.batches.append(self._collate(list(kept.values())))
+                    share.ids.append([self._id_of(row) for row, _ in kept])
+        except MotetError as error:
+            # torch would wrap it in the worker's traceback.
+            return Share(task, error=error)
+        return share
+
+    def _read(self, share: Share, row: int, repeat: int) -> Any:
+        id, task = self._id_of(row), share.task
+        # Weighted sampling draws a row many times in an epoch, and each should be augmented anew.
+        again = (task.index, repeat) if getattr(self.dataset, "weights", None) is not None else ()
+        seed_host(self.seed, "data", task.epoch, id, *(again if task.epoch is not None else ()))
+        try:
+            return self.dataset[row]
+        except AudioError as error:
+            if not self.skips_bad_audio:
+                advice = "`motet check` finds all such files; --on_bad_audio skip leaves them out."
+                raise AudioError(f"Utterance '{id}': {error}\n{advice}") from None
+            share.skipped.append(f"utterance '{id}': {error}")
+            return None
+        except MotetError as error:
+            raise InputError(f"Utterance '{id}': {error}") from None
+        except Exception as error:
+            raise JobError(f"Loading utterance '{id}' failed. {ending.describe(error)}") from error
+
+    def _id_of(self, row: int) -> str:
+        return self.dataset.id_of(row) if hasattr(self.dataset, "id_of") else str(row)
+
+    def _collate(self, items: list[Any]) -> Any:
+        default = PaddedBatch if isinstance(items[0], Mapping) else default_collate
+        return (self.settings.collate_fn or default)(items)
+
+
+def _with_repeats(rows: np.ndarray) -> Iterator[tuple[int, int]]:
+    seen: dict[int, int] = {}
+    for row in rows.tolist():
+        seen[row] = seen.get(row, -1) + 1
+        yield row, seen[row]
+
+
+def _start_worker(worker: int) -> None:
+    reader: _Reader = torch.utils.data.get_worker_info().dataset  # type: ignore[union-attr,assignment]
+    obey_only(reader.rank_pid)
+    if reader.deterministic:
+        use_deterministic_kernels()
+    seed_host(reader.seed, "worker", reader.rank, worker)
+    if reader.settings.worker_init_fn:
+        reader.settings.worker_init_fn(worker)
+
+
+def _start_resource_tracker() -> None:
+    """Its start unblocks the stop signals, so it must come before they are blocked for workers."""
+    if os.name == "posix":
+        resource_tracker.ensure_running()
+
+
+def _unchanged(share: Share) -> Share:
+    return share
+
+
+def _each_tensor(batch: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    if hasattr(batch, method):
+        return getattr(batch, method)(*args, **kwargs)
+    return map_tensors(batch, lambda tensor: getattr(tensor, method)(*args, **kwargs))
+
+
+def _check_dataset(dataset: Any) -> None:
+    if isinstance(dataset, DataLoader):
+        raise InputError(
+            "Pass the dataset, not a DataLoader: a loader's order can't be shared between ranks "
+            "or resumed. Its settings go in train_loader_kwargs and the like."
+        )
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
+        raise InputError(
+            f"{type(dataset).__name__} is an IterableDataset or a stream, whose order can't be "
+            "shared between ranks or resumed. Use a DynamicItemDataset, or any that has an index."
+        )
+    if len(dataset) == 0:
+        raise InputError("The dataset is empty. Check its manifest and its filters.")
