@@ -46,8 +46,11 @@ class ModelFile:
             reason = re.sub(r"(?s)^.* threw \w+( because `.*?')?\.\s*", "", str(error))
             line = ""
             if place := re.search(r"( in the \d-gram at byte \d+)? Byte: (\d+)", reason):
-                line, reason = f":{self._line_at(int(place[2]))}", reason[: place.start()]
-            reason = " ".join(reason.split())[:160].rstrip(".")
+                line, reason = (
+                    f", near line {self._line_at(int(place[2]))}",
+                    reason[: place.start()],
+                )
+            reason = " ".join(reason.split()).partition(". ")[0][:160].rstrip(".")
             raise InputError(f"{self.name}{line}: not a sound ARPA model: {reason}.") from None
 
     def _line_at(self, offset: int) -> int:

@@ -1,7 +1,7 @@
 """One HTML page about one or more runs, which needs no other file, no script and no network."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from motet.core.report.charts import Curve, chart
@@ -32,7 +32,6 @@ def render(runs: Sequence[Run], worst: int, with_audio: bool) -> str:
         tag("h1", title, tag("small", "Motet report")),
         _overview(runs),
         _section("Curves", _stage_key(runs), _curves(runs)),
-        _section("Speed", None, _speed(runs)),
         _section("Where the time went", _key(ACTIVITIES), _time_spent(runs)),
         _section(
             "Worst utterances",
@@ -56,6 +55,7 @@ def _overview(runs: Sequence[Run]) -> list[Markup]:
             tag("span", run.status["state"], class_=f"state {run.status['state']}"),
             run.progress or ABSENT,
             duration_text(run.seconds),
+            _speed_text(run),
             *(tag("b", score_text(run.scores.get(name))) for name in names),
         ]
         for run in runs
@@ -65,46 +65,50 @@ def _overview(runs: Sequence[Run]) -> list[Markup]:
         for run in runs
         if run.status.get("cause")
     ]
-    return [table(["run", "state", "progress", "time", *names], rows, "overview"), *causes]
+    return [
+        table(["run", "state", "progress", "time", "training speed", *names], rows, "overview"),
+        *causes,
+    ]
 
 
 def _curves(runs: Sequence[Run]) -> list[Markup]:
     records = [record for run in runs for record in run.metrics if record.get("stage") in STAGES]
     names = dict.fromkeys(name for record in records for name in scores_in(record))
-    return _figures(
-        *(
-            chart(
-                name,
-                [
-                    Curve(
-                        f"{run.name} {stage}",
-                        f"{_colour(run, runs)} {stage}",
-                        [(x, row[name]) for x, row in _epochs(run.metrics, stage) if name in row],
-                    )
-                    for run in runs
-                    for stage in STAGES
-                ],
-            )
-            for name in names
-        ),
-        _timing_chart("learning rate", runs, "lr"),
-    )
+    charts = [
+        *(_score_chart(name, runs) for name in names),
+        _timing_chart("learning rate", runs, lambda record: record.get("lr")),
+        _timing_chart("speed, in audio s a second", runs, _speed),
+    ]
+    return [tag("div", charts, class_="figures")] if any(charts) else []
 
 
-def _speed(runs: Sequence[Run]) -> list[Markup]:
-    return _figures(
-        _timing_chart("seconds of audio trained on in a second", runs, "speed"),
-        _timing_chart("seconds of training in an epoch", runs, "seconds"),
-    )
+def _score_chart(name: str, runs: Sequence[Run]) -> Markup | None:
+    curves = [
+        Curve(
+            f"{run.name} {stage}",
+            f"{_colour(run, runs)} {stage}",
+            [(epoch, row[name]) for epoch, row in _epochs(run.metrics, stage) if name in row],
+        )
+        for run in runs
+        for stage in STAGES
+    ]
+    return chart(name, curves)
 
 
-def _timing_chart(title: str, runs: Sequence[Run], name: str) -> Markup | None:
-    def value(record: Record) -> float | None:
-        if name != "speed":
-            return record.get(name)
-        audio, seconds = record.get("audio_seconds"), record.get("seconds")
-        return audio / seconds if audio and seconds else None
+def _speed_text(run: Run) -> str:
+    speed = _speed(*(record for _, record in _epochs(run.timings, "train")))
+    return f"{speed:,.{0 if speed >= 10 else 2}f}× real time" if speed else ABSENT
 
+
+def _speed(*timings: Record) -> float | None:
+    audio = sum(record.get("audio_seconds") or 0 for record in timings)
+    seconds = sum(record.get("seconds") or 0 for record in timings)
+    return audio / seconds if audio and seconds else None
+
+
+def _timing_chart(
+    title: str, runs: Sequence[Run], value: Callable[[Record], float | None]
+) -> Markup | None:
     curves = [
         Curve(
             run.name,
@@ -120,10 +124,6 @@ def _epochs(records: list[Record], stage: str) -> Iterator[tuple[int, Record]]:
     for record in records:
         if record.get("stage") == stage and record.get("epoch") is not None:
             yield record["epoch"], record
-
-
-def _figures(*charts: Markup | None) -> list[Markup]:
-    return [tag("div", charts, class_="figures")] if any(charts) else []
 
 
 def _time_spent(runs: Sequence[Run]) -> list[Markup]:

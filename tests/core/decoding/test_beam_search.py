@@ -98,9 +98,9 @@ def test_only_listed_words_are_written(tmp_path, caplog):
     [
         (lambda text: "the cat sat\n", "is not an ARPA model"),
         (lambda text: "", "is not an ARPA model"),
-        (lambda text: text[: len(text) // 2], r"lm.arpa:\d+: not a sound ARPA model"),
-        (lambda text: text.replace("-99.0000000", "never"), 'lm.arpa:8: .* parse "never"'),
-        (lambda text: text.replace("ngram 2=", "ngram 2=1"), r"lm.arpa:\d+: not a sound"),
+        (lambda text: text[: len(text) // 2], r"near line \d+: not a sound ARPA model"),
+        (lambda text: text.replace("-99.0000000", "never"), 'near line 8: .* parse "never"'),
+        (lambda text: text.replace("ngram 2=", "ngram 2=1"), r"near line \d+: not a sound"),
     ],
 )
 def test_a_malformed_model_gets_one_short_line(arpa, damage, message):

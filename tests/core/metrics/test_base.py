@@ -10,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from motet.core.checkpoint.contents import Contents, Stored
 from motet.core.metrics import Classification, Collector, ErrorRate, Mean, Metric, Verification
 from motet.utils.errors import InputError
 
@@ -58,6 +59,23 @@ def test_any_split_in_any_order_gives_the_same_bits(kind, data):
         state = filled(kind, shuffled[rank::ranks]).state_dict()
         merged.merge(json.loads(json.dumps(state, default=np.ndarray.tolist)))
     assert repr(merged.summarize()) == repr(filled(kind, rows).summarize())
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows"),
+    [
+        (Mean, [(0.1, 3), (1e-300, 0.7)]),
+        (Collector, [("a", torch.ones(2)), ("b", {"score": math.inf})]),
+        (ErrorRate, [("a", "x y", ["x", " "]), ("a", "", "z")]),
+        (Classification, [("a", 1, 0), ("b", 1, 1)]),
+        (Verification, [("a", [1.0, 0], "x"), ("b", [1.0, 1], "x"), ("c", [0, 1.0], "y")]),
+    ],
+)
+def test_a_state_survives_a_checkpoint(tmp_path, kind, rows):
+    metric, restored = filled(kind, rows), kind()
+    Contents({"metric": metric.state_dict()}).write(tmp_path)
+    restored.load_state_dict(Stored(tmp_path).read("metric"))
+    assert repr(restored.summarize()) == repr(metric.summarize())
 
 
 def test_a_state_is_a_snapshot_and_loading_it_replaces():

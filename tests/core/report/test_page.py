@@ -69,8 +69,8 @@ def test_chromium_draws_curves_loads_audio_and_shows_markup_as_text(tmp_path):
         "title": "2 runs · Motet",
         "injected": 0,
         "fetched": [],
-        # Two of loss and one each of WER, speed and seconds for a run, and the numeric rate.
-        "curves": 11,
+        # Two of loss and one each of WER and speed for a run, and the one numeric rate.
+        "curves": 9,
         "seconds": [2, 2],
         "overflows": False,
     }
