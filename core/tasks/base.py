@@ -17,6 +17,7 @@ from motet.core.options import RunOptions
 from motet.core.records import scores_of
 from motet.core.tasks.splits import Splits, read_splits
 from motet.core.training.progress import Stage
+from motet.utils.distributed import gather
 from motet.utils.distributed.disks import find_disks
 from motet.utils.errors import InputError, did_you_mean
 
@@ -59,7 +60,7 @@ class TaskBrain(Brain):
         eval_loader = getattr(hparams, "eval_loader", loader)
         if augment := getattr(hparams, "augment", None):
             augment.to(self.device)
-        self.export(self.output_folder / DRAFT, weights=False)
+        self._write_draft()
         self.fit(hparams.epochs, splits["train"], splits["valid"], None, loader, eval_loader)
         # Without a test set, the chosen weights are still loaded and scored before their export.
         scored = "test" if "test" in splits else "valid"
@@ -75,6 +76,13 @@ class TaskBrain(Brain):
             recipe=getattr(self.hparams, "recipe", None),
             **{"modules": self.modules, **self.export_parts(), **options},
         )
+
+    def _write_draft(self) -> None:
+        """Checkpoints keep the draft that they began with: `fit` may yet refuse this start."""
+        draft = self.output_folder / DRAFT
+        has_begun = bool(self.checkpointer and self.checkpointer.list_checkpoints())
+        if not all(gather(has_begun and draft.is_dir())):
+            self.export(draft, weights=False)
 
     def export_parts(self) -> Mapping[str, Any]:
         """More arguments for `export_model`, such as its `assets`."""

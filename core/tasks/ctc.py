@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from motet.core.inference.model import CHUNK_SECONDS
 from motet.core.nn import Output, ctc_greedy_decode, ctc_loss, run_chain
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits
 from motet.core.text import SentencePiece
 from motet.core.training.progress import Stage
+
+SHORTEST_CHUNK_SECONDS = 8
 
 
 class CTCBrain(RecognitionBrain):
@@ -37,6 +40,9 @@ class CTCBrain(RecognitionBrain):
         *_, last = hparams["modules"].values()
         if isinstance(last, Output):
             last.resize(len(tokenizer))
+        # The exported model hears these whole, and cuts longer recordings to a familiar length.
+        longest = max(dataset.durations.max(initial=0) for dataset in splits.values())
+        hparams.setdefault("chunk_seconds", max(SHORTEST_CHUNK_SECONDS, int(longest) + 2))
 
         def encode(text: str) -> Tensor:
             return torch.tensor(tokenizer.encode(text), dtype=torch.int64)
@@ -63,4 +69,7 @@ class CTCBrain(RecognitionBrain):
 
     def export_parts(self) -> dict[str, Any]:
         names = ("tokenizer", "decoder")
-        return {"assets": {n: value for n in names if (value := getattr(self.hparams, n, None))}}
+        return {
+            "assets": {n: value for n in names if (value := getattr(self.hparams, n, None))},
+            "settings": {"chunk_seconds": getattr(self.hparams, "chunk_seconds", CHUNK_SECONDS)},
+        }
