@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long
+.PHONY: bench demo demo-cluster soak test test-cluster test-long
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -25,3 +25,20 @@ test: .venv/installed-dev
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long
+
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest tests/cluster -m 'long or not long'
+
+demo-cluster: .venv/installed
+	$(BIN)/python -m tests.harness.demo
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.soak
+
+DEVICE ?= cpu
+
+bench: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.training --device $(DEVICE)
+	for name in guard checkpoints data scoring transcription; do \
+		$(BIN)/python -m tests.benchmarks.$$name || exit; \
+	done

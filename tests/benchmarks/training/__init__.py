@@ -1,0 +1,1 @@
+"""Training speed beside SpeechBrain and a bare loop. See `__main__`."""

@@ -1,0 +1,202 @@
+"""Train the same Conformer-CTC with Motet, SpeechBrain and a bare loop, epoch about.
+
+MOTET_TEST_DATA=... python -m tests.benchmarks.training [--device cuda] [--repeats 5]
+"""
+
+import argparse
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from motet.core.data import read_manifest, write_manifest
+from motet.core.data.plan import plan_epoch
+from motet.core.text import SentencePiece
+from motet.recipes.an4.prepare import prepare_an4
+from motet.utils.tuning import usable_cores
+from tests.benchmarks.training import contest
+
+ATTENTIONS = ("regularMHA", "RoPEMHA", "RelPosMHAXL")
+# SpeechBrain's limit counts padding and leaves batches part empty. Motet's is then set to match.
+SPEECHBRAIN_BATCH_SECONDS = {"an4": 60, "librispeech": 100}
+
+
+class Contestant:
+    def __init__(self, name, flags, threads, ranks=1, copies=1):
+        self.figures = defaultdict(list)
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.launched = time.time()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free.getsockname()[1]}
+        self.processes = []
+        for rank in range(ranks * copies):
+            env = {"OMP_NUM_THREADS": threads}
+            if ranks > 1:
+                env |= job | {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks}
+            self.processes.append(
+                subprocess.Popen(
+                    [sys.executable, "-m", f"{__package__}.with_{name}", *map(str, flags)],
+                    env=os.environ | {key: str(value) for key, value in env.items()},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self.log,
+                    text=True,
+                )
+            )
+        self.run_epoch()  # The first warms caches, and is not counted.
+        self.warm_up = self.figures["train"].pop()
+        self.figures["valid"].pop()
+
+    def run_epoch(self):
+        for process in self.processes:
+            print(file=process.stdin, flush=True)
+        reports = [self._read_epoch(process) for process in self.processes]
+        for name in reports[0]:
+            self.figures[name].append(max(report[name] for report in reports))
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    def _read_epoch(self, process):
+        report = {}
+        for line in process.stdout:
+            if line.startswith(contest.REPORT):
+                _, name, value = line.split()
+                report[name] = float(value)
+                if name == "valid":
+                    return report
+        self.log.seek(0)
+        sys.exit(f"{process.args} ended early:\n{self.log.read()}")
+
+
+def prepare(corpus, data, folder):
+    """Returns the training durations. A quarter as much again is evaluated."""
+    if corpus == "an4":
+        prepare_an4(data / "an4", folder)
+        rows = read_manifest(folder / "train.csv").to_pylist()
+    else:
+        rows = read_manifest(data / "manifests/speechbrain_librispeech.json", data).to_pylist()
+    rows = [{key: row[key] for key in ("id", "wav", "duration", "text")} for row in rows]
+    for split, chosen in ("train", rows), ("valid", rows[::4]):
+        write_manifest(folder / f"{split}.csv", chosen)
+        by_id = {row["id"]: {k: v for k, v in row.items() if k != "id"} for row in chosen}
+        (folder / f"speechbrain_{split}.json").write_text(json.dumps(by_id))
+    SentencePiece(folder / "tokenizer", contest.VOCABULARY, folder / "train.csv")
+    return np.array([row["duration"] for row in rows])
+
+
+def seconds_for(batches, durations):
+    """The batch_seconds with which Motet makes no fewer batches than that."""
+    seconds = 2 * durations.sum() / batches
+    while (
+        len(plan_epoch(durations, batch_seconds=seconds, shuffle=True, seed=0, epoch=1)) < batches
+    ):
+        seconds *= 0.995
+    return round(seconds, 1)
+
+
+def ratio(label, slower, faster, stage="train", factor=1):
+    pairs = zip(slower.figures[stage], faster.figures[stage], strict=True)
+    ratios = [factor * a / b for a, b in pairs]
+    print(f"  {label:58} {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+
+
+def compare(corpus, args, folder, stack):
+    durations, cores = prepare(corpus, Path(args.data), folder), args.threads
+    common = [folder, "--device", args.device]
+
+    def enter(*arguments, **settings):
+        return stack.enter_context(closing(Contestant(*arguments, **settings)))
+
+    flags = [*common, "--batch_seconds", SPEECHBRAIN_BATCH_SECONDS[corpus]]
+    rivals = {a: enter("speechbrain", [*flags, "--attention", a], cores) for a in args.attentions}
+    for rival in rivals.values() if len(rivals) > 1 else ():
+        rival.run_epoch()
+        rival.warm_up = rival.figures["train"].pop()
+        rival.figures["valid"].pop()
+    attention = min(rivals, key=lambda name: rivals[name].warm_up)
+    batches = int(rivals[attention].figures["batches"][0])
+    half = [*flags, "--attention", attention, "--precision", "bf16"]
+    flags = [*common, "--batch_seconds", seconds_for(batches, durations)]
+    field = {
+        "SpeechBrain": rivals[attention],
+        "Motet": enter("motet", flags, cores),
+        "bare loop": enter("bare_loop", flags, cores),
+    }
+    if "bf16" in args.also:
+        field["SpeechBrain, bf16"] = enter("speechbrain", half, cores)
+        field["Motet, bf16"] = enter("motet", [*flags, "--precision", "bf16"], cores)
+    if "compile" in args.also:
+        field["Motet, compiled"] = enter("motet", [*flags, "--compile"], cores)
+    if "ranks" in args.also:
+        field["1 rank, 1 thread"] = enter("motet", flags, 1)
+        field["2 ranks, 1 thread each"] = enter("motet", flags, 1, ranks=2)
+        if args.device == "cpu":
+            halves = [*common, "--batch_seconds", flags[-1] / 2]
+            field["2 unconnected, half batches"] = enter("motet", halves, 1, copies=2)
+
+    for repeat in range(args.repeats):
+        for contestant in list(field.values())[:: -1 if repeat % 2 else 1]:
+            contestant.run_epoch()
+    print(f"{corpus}: {durations.sum():.0f} s in {batches} batches; SpeechBrain with {attention}")
+    show(field, durations.sum())
+
+
+def show(field, audio_seconds):
+    for name, contestant in field.items():
+        size = "".join(f", {count:,.0f} parameters" for count in contestant.figures["parameters"])
+        speed = audio_seconds / statistics.median(contestant.figures["train"])
+        print(f"  {name:30} {speed:6.0f} s of audio a second{size}")
+    rival, motet = field["SpeechBrain"], field["Motet"]
+    ratio("Training speed, Motet / SpeechBrain", rival, motet)
+    ratio("Evaluation speed, Motet / SpeechBrain", rival, motet, "valid")
+    ratio("Time of an epoch, Brain / bare loop", motet, field["bare loop"])
+    waits = [each.figures["first_step"][0] - each.launched for each in (motet, rival)]
+    print(f"  {'Time to the first step, Motet / SpeechBrain':58} {waits[0] / waits[1]:.2f}")
+    if "Motet, bf16" in field:
+        ratio(
+            "Training speed in bf16, Motet / SpeechBrain",
+            field["SpeechBrain, bf16"],
+            field["Motet, bf16"],
+        )
+        ratio("Motet's speed, bf16 / fp32", motet, field["Motet, bf16"])
+    if "Motet, compiled" in field:
+        ratio("Motet's speed, compiled / not", motet, field["Motet, compiled"])
+    if single := field.get("1 rank, 1 thread"):
+        ratio("Speed, 2 ranks / 1 rank", single, field["2 ranks, 1 thread each"])
+        if limit := field.get("2 unconnected, half batches"):
+            ratio("Its limit: 2 processes that never talk / 1 rank", single, limit, factor=2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default=os.environ.get("MOTET_TEST_DATA"))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--corpora", nargs="+", default=list(SPEECHBRAIN_BATCH_SECONDS))
+    parser.add_argument("--attentions", nargs="+", default=ATTENTIONS)
+    parser.add_argument(
+        "--also", nargs="*", choices=["ranks", "bf16", "compile"], default=["ranks"]
+    )
+    args = parser.parse_args()
+    if not args.data:
+        parser.error("set MOTET_TEST_DATA to a folder with an4/, LibriSpeech/ and manifests/")
+    for corpus in args.corpora:
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            compare(corpus, args, Path(folder), stack)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""What the contestants share: the task, and the way they take turns.
+
+Each is a process that stays alive and runs one epoch whenever it is told to, so that their epochs
+alternate and a machine that slows down slows all of them.
+"""
+
+import argparse
+import sys
+import time
+
+N_MELS, WIDTH, LAYERS, HEADS, KERNEL, DROPOUT, VOCABULARY, LR = 40, 96, 4, 4, 15, 0.1, 100, 1e-3
+EPOCHS = 1000  # The referee ends them.
+REPORT = "report:"
+
+
+def arguments():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", help="holds train.csv, valid.csv and tokenizer/")
+    parser.add_argument("--batch_seconds", type=float)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--attention")
+    parser.add_argument("--compile", action="store_true")
+    return parser.parse_args()
+
+
+def report(name, value):
+    print(REPORT, name, value, flush=True)
+
+
+class Turns:
+    def __init__(self, device):
+        self.device, self.has_stepped = device, False
+
+    def start(self, stage):
+        if stage == "train" and not sys.stdin.readline():
+            sys.exit()
+        self.started = time.perf_counter()
+
+    def stepped(self):
+        if not self.has_stepped:
+            self.has_stepped = True
+            report("first_step", time.time())
+
+    def end(self, stage):
+        if self.device != "cpu":
+            import torch
+
+            torch.accelerator.synchronize()
+        report(stage, time.perf_counter() - self.started)
