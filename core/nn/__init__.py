@@ -5,7 +5,7 @@ Lengths are whole numbers, and padding never changes a result.
 
 from motet.core.nn.acoustics import AddNoise, AddReverb
 from motet.core.nn.adapter import SpeechBrainAdapter, refuse_unadapted
-from motet.core.nn.augmentation import Augmentation, Gain, RandomCrop, SpecAugment, SpeedPerturb
+from motet.core.nn.augmentation import Augmentation, Gain, RandomCrop, SpeedPerturb
 from motet.core.nn.chain import Chain, run_chain, run_on_utterance
 from motet.core.nn.conformer import Conformer
 from motet.core.nn.convolution import ConvEncoder
@@ -14,6 +14,7 @@ from motet.core.nn.features import Fbank, GlobalNorm, UtteranceNorm
 from motet.core.nn.lengths import check_lengths, length_mask, mean_over_time, zero_padding
 from motet.core.nn.muon import Muon
 from motet.core.nn.output import Output
+from motet.core.nn.spectral import FrequencyWarp, SpecAugment, TimeStretch
 
 __all__ = [
     "AddNoise",
@@ -23,6 +24,7 @@ __all__ = [
     "Conformer",
     "ConvEncoder",
     "Fbank",
+    "FrequencyWarp",
     "Gain",
     "GlobalNorm",
     "Muon",
@@ -31,6 +33,7 @@ __all__ = [
     "SpecAugment",
     "SpeechBrainAdapter",
     "SpeedPerturb",
+    "TimeStretch",
     "TranscriptTooLongError",
     "UtteranceNorm",
     "check_lengths",

@@ -113,50 +113,6 @@ class RandomCrop(Augmentation):
         return x.gather(1, positions), kept
 
 
-class SpecAugment(Augmentation):
-    """Zeroes bands and stretches of normalized features `[batch, frames, bins]`.
-
-    An utterance gets `freq_masks` bands of up to `freq_width` bins, and for every 100 of its
-    frames `time_masks` stretches of up to `time_width` frames.
-    """
-
-    def __init__(
-        self,
-        freq_masks: int = 2,
-        freq_width: int = 6,
-        time_masks: float = 1.0,
-        time_width: int = 10,
-        prob: float = 1.0,
-    ) -> None:
-        super().__init__(prob)
-        if min(freq_masks, freq_width, time_masks, time_width) < 0:
-            raise InputError("SpecAugment's counts and widths can't be negative.")
-        self.freq_masks, self.freq_width = freq_masks, freq_width
-        self.time_masks, self.time_width = time_masks, time_width
-
-    def augment(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        if x.dim() != 3:
-            raise InputError(
-                "SpecAugment takes features [batch, frames, bins]: put it after Fbank."
-            )
-        _, frames, bins = x.shape
-        all_bins = torch.full_like(lengths, bins)
-        bands = _unmasked(all_bins, bins, self.freq_masks / bins, self.freq_width)
-        stretches = _unmasked(lengths, frames, self.time_masks / 100, self.time_width)
-        return x * bands[:, None].to(x.dtype) * stretches[:, :, None].to(x.dtype), lengths
-
-
-def _unmasked(extents: Tensor, size: int, rate: float, widest: int) -> Tensor:
-    """`[batch, size]`: false in about `rate * extent` random spans within each row's extent."""
-    most = math.ceil(rate * size)
-    luck, width, start = send(torch.rand(most, 3, len(extents)), extents).unbind(1)
-    used = torch.arange(most, device=extents.device)[:, None] + luck < rate * extents
-    width = (width * (extents.clamp(max=widest) + 1)).floor() * used
-    start = (start * (extents - width + 1)).floor()
-    offsets = torch.arange(size, device=extents.device) - start[..., None]
-    return ~((offsets >= 0) & (offsets < width[..., None])).any(0)
-
-
 def bounds(value: Range, name: str) -> tuple[float, float]:
     pair = list(value) if isinstance(value, Sequence) else [value, value]
     if len(pair) != 2 or not all(isinstance(end, int | float) for end in pair) or pair[0] > pair[1]:

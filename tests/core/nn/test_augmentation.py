@@ -120,6 +120,21 @@ def test_spec_augment_masks_by_each_utterances_own_length():
     assert (~x[1::2, :50].any(2)).float().mean() == pytest.approx(0.05, abs=0.015)
 
 
+def test_time_stretch_repeats_or_drops_frames():
+    x, lengths = torch.arange(1.0, 5).expand(2, 4)[..., None], torch.tensor([4, 2])
+    slow, slow_lengths = nn.TimeStretch(1.5)(x, lengths)
+    assert slow[..., 0].tolist() == [[1, 1, 2, 3, 3, 4], [1, 1, 2, 0, 0, 0]]
+    assert slow_lengths.tolist() == [6, 3]
+    assert nn.TimeStretch(0.5)(x, lengths)[0][..., 0].tolist() == [[1, 3], [1, 0]]
+
+
+def test_frequency_warp_shifts_the_middle_and_keeps_the_ends():
+    ramps = torch.arange(41.0).expand(500, 1, 41)
+    shifts = seeded(nn.FrequencyWarp(2), ramps, torch.ones(500, dtype=torch.long))[0] - ramps
+    assert shifts[..., [0, -1]].abs().max() < 0.01
+    assert [shifts[..., 20].min(), shifts[..., 20].max()] == pytest.approx([-2, 2], abs=0.05)
+
+
 def test_augmentations_chain_in_yaml(tmp_path):
     (tmp_path / "a.yaml").write_text(
         "augment: !new:motet.core.nn.Chain\n"

@@ -1,0 +1,1 @@
+"""A speech recognizer to start from."""
