@@ -74,6 +74,7 @@ def _figures(splits: list[Inspection]) -> dict[str, Any]:
 def _summary(split: Inspection) -> str:
     figures = _figures([split])
     rows = [
+        ("columns", ", ".join(split.table.column_names)),
         ("utterances", f"{figures['utterances']:,}"),
         ("hours", f"{figures['seconds'] / 3600:,.2f} ({figures['seconds']:,.1f} s)"),
         ("speakers", f"{figures['speakers']:,}" if figures["speakers"] else "none named"),

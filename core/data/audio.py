@@ -84,12 +84,12 @@ def read_audio(
         signal = signal[0] if len(signal) == 1 else signal.mean(0)
     if sample_rate is not None and sample_rate != rate:
         check_length(Segment.of(source).file, signal.numel() * sample_rate // rate)
-        signal = _resampler(rate, sample_rate)(signal.contiguous())
+        signal = resampler(rate, sample_rate)(signal.contiguous())
     return signal if mono else signal.T.contiguous()
 
 
 @lru_cache(maxsize=32)
-def _resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Tensor"]:
+def resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Tensor"]:
     from torchaudio.transforms import Resample
 
     # The filter has numerator x denominator taps: gigabytes for a rate such as 44,101 Hz.
@@ -98,6 +98,10 @@ def _resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Te
     ratio = Fraction(low, high).limit_denominator(max(2560, high // low + 1))
     low, high = ratio.numerator, ratio.denominator
     return Resample(low, high) if source < target else Resample(high, low)
+
+
+# Until inference/recording.py takes up the public name.
+_resampler = resampler
 
 
 def _span(segment: Segment, audio: Sndfile | Ffmpeg) -> tuple[int, int]:

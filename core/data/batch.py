@@ -106,5 +106,5 @@ def _pad(tensors: list[torch.Tensor]) -> PaddedData:
     shape = [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)]
     data = tensors[0].new_zeros((len(tensors), *shape), dtype=dtype)
     for row, tensor in enumerate(tensors):
-        data[(row, *map(slice, tensor.shape))] = tensor
+        data[row][tuple(slice(size) for size in tensor.shape)] = tensor
     return PaddedData(data, torch.tensor([len(tensor) for tensor in tensors], device=data.device))

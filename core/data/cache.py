@@ -71,12 +71,14 @@ class _Store:
         tensors: dict[str, torch.Tensor] = {}
 
         def set_aside(value: Any, where: str) -> Any:
-            if not isinstance(value, torch.Tensor | np.ndarray | np.number):
-                return plain.refuse(value, where)
-            is_tensor = isinstance(value, torch.Tensor)
-            tensor = value.detach().cpu() if is_tensor else torch.from_numpy(np.array(value))
-            tensors[name := str(len(tensors))] = tensor.clone(memory_format=torch.contiguous_format)
-            return {"$tensor" if is_tensor else "$array": name}
+            name = str(len(tensors))
+            if isinstance(value, torch.Tensor):
+                tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+                return {"$tensor": name}
+            if isinstance(value, np.ndarray | np.number):
+                tensors[name] = torch.from_numpy(np.array(value, order="C"))
+                return {"$array": name}
+            return plain.refuse(value, where)
 
         stored = plain.encode(values, f"The result of {self.__name__}", set_aside)
         try:

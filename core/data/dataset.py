@@ -236,7 +236,7 @@ class DynamicItemDataset:
     def _provided(self) -> list[str]:
         return [key for step in self.steps for key in step.keys]
 
-    def _evaluate(self, index: int) -> Evaluation:
+    def _evaluate(self, index: int | np.integer) -> Evaluation:
         columns = self._columns
         return Evaluation(self.steps, columns, lambda key: columns[key][int(index)].as_py())
 

@@ -19,6 +19,7 @@ from motet.core.data.segment import AudioError
 # Programs that write to a pipe can't go back to the header, and leave a length above this there.
 UNKNOWN_BYTES = 0x7F000000
 UNKNOWN_FRAMES = 1 << 62
+WARM_UP_SECONDS = 2
 
 
 class Sndfile:
@@ -48,12 +49,12 @@ class Sndfile:
         return bool(sizes and int(sizes[2]) + 1 < int(sizes[1]) < UNKNOWN_BYTES)
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        first = _warm_start(start, self.sample_rate) if self.file.format == "MP3" else start
+        first = first if self.file.seekable() else 0
         try:
-            if not self.file.seekable():
-                self.file.read(start, dtype="int16")
-            elif start:
-                self.file.seek(start)
-            samples = self.file.read(stop - start, dtype="float32", always_2d=True)
+            if first:
+                self.file.seek(first)
+            samples = self.file.read(stop - first, dtype="float32", always_2d=True)[start - first :]
         except soundfile.LibsndfileError as error:
             raise truncated(self.path, error.error_string) from None
         if len(samples) < stop - start:
@@ -64,8 +65,6 @@ class Sndfile:
 class Ffmpeg:
     # Containers round their length, and count a codec's warm-up samples.
     SLACK_SECONDS = 0.25
-    # A lossy codec needs the frames before a point to decode that point.
-    WARM_UP_SECONDS = 1.0
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -92,7 +91,7 @@ class Ffmpeg:
         return sum(float(packet.get("duration_time", 0)) for packet in packets)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        first = max(0, start - round(self.WARM_UP_SECONDS * self.sample_rate))
+        first = _warm_start(start, self.sample_rate)
         seek = ["-ss", f"{first / self.sample_rate:.6f}"] if first else []
         length = ["-t", f"{(stop - first) / self.sample_rate + self.SLACK_SECONDS:.6f}"]
         raw = self._run("ffmpeg", seek, [*length, "-map", "0:a:0", "-f", "f32le", "-"])
@@ -116,6 +115,11 @@ class Ffmpeg:
             reason = complaint.rpartition(": ")[2]
             raise AudioError(f"{self.path} can't be read as audio ({reason}).")
         return done.stdout
+
+
+def _warm_start(start: int, sample_rate: int) -> int:
+    """A lossy codec needs the frames before a point to decode that point."""
+    return max(0, start - WARM_UP_SECONDS * sample_rate)
 
 
 def truncated(path: str, detail: str = "it holds less than its header says") -> AudioError:

@@ -12,11 +12,12 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 from filelock import FileLock
 
 from motet.core.data.tables import storage_of
-from motet.utils.files import atomic_path
+from motet.utils.files import temporary_name
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,8 @@ def build_once(
 ) -> pa.Table:
     """Map the table stored under `key`. The first process to ask builds it, and others wait."""
     try:
-        path = _folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.arrow"
+        name = hashlib.sha256(f"{_boot()} {key}".encode()).hexdigest()[:32]
+        path = _folder() / f"{name}.arrow"
         held = FileLock(path.with_suffix(".lock")).acquire()
     except OSError as error:
         return _unshared(build(), error)
@@ -92,6 +94,13 @@ def _folder() -> Path:
     return folder.absolute()
 
 
+def _boot() -> str:
+    """Files aren't synced, which would take longer than the parsing, so none outlives a crash."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    return str(psutil.boot_time())
+
+
 def _distinct_columns(table: pa.Table) -> pa.Table:
     originals = _originals(table)
     distinct = table.select(list(dict.fromkeys(originals.values())))
@@ -104,9 +113,13 @@ def _originals(table: pa.Table) -> dict[str, str]:
 
 
 def _write(path: Path, table: pa.Table) -> None:
-    stored = _distinct_columns(table)
-    with atomic_path(path) as temporary, pa.ipc.new_file(str(temporary), stored.schema) as writer:
-        writer.write_table(stored)
+    stored, temporary = _distinct_columns(table), temporary_name(path)
+    try:
+        with pa.OSFile(str(temporary), "w") as file, pa.ipc.new_file(file, stored.schema) as writer:
+            writer.write_table(stored)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def _remove_unused(folder: Path) -> None:

@@ -16,7 +16,7 @@ from motet.utils.errors import InputError
 MICROSECONDS = 1_000_000
 # Shuffling sorts by lengths stretched at random, by a fraction up to one in this range.
 # Padding comes to about half of that fraction.
-LEAST_JITTER, MOST_JITTER = 0.04, 0.15
+LEAST_JITTER, MOST_JITTER = 0.02, 0.15
 
 
 @dataclass(frozen=True, eq=False)

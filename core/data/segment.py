@@ -52,8 +52,9 @@ class Segment:
             numbers = dict.fromkeys(given, math.nan)
         if not all(0 <= number < math.inf for number in numbers.values()):
             raise AudioError(f"{file}: {given} must be numbers, none negative.", "segment")
-        whole = {key: int(numbers[key]) for key in ("start", "stop", "channel") if key in numbers}
-        return cls(file, **{**numbers, **whole})
+        for key in numbers.keys() & {"start", "stop", "channel"}:
+            numbers[key] = int(numbers[key])
+        return cls(file, **numbers)
 
     def span(self, sample_rate: int, frames: int) -> tuple[int, int]:
         """The first frame and the one after the last, in a file of this rate and length."""

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from motet.utils.errors import InputError, did_you_mean
 
-Column = pa.ChunkedArray
+Column: TypeAlias = pa.ChunkedArray
 
 AUDIO_SUFFIX = (
     r"\.(?:wave?|flac|mp[234]|og[ga]|opus|sph|wv[12]|nist|m4[ab]|aac|wma|aif[fc]?|au|caf|amr|3gp"

@@ -26,6 +26,7 @@ SEPARATORS = ",\t;|"
 PADDING = " \t\xa0\u200b\u3000"
 HEAD_BYTES = 1 << 17
 _SEPARATOR_LINE = re.compile(rb'"?sep=([^\r\n\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+_IN_PADDING = np.isin(np.arange(256), list(PADDING.encode()))
 _LINE_END = r"\r*\n|\r"
 
 
@@ -49,7 +50,7 @@ def read_delimited(data: bytes, path: Path) -> Raw:
 
     quoted = dialect.quotes and b'"' in data
     regular = len(header) > 1 and (not quoted or _has_regular_quotes(body, dialect.separator))
-    if regular and (columns := _read_regular(body, dialect, len(header))):
+    if regular and (columns := _read_regular(body, dialect.separator, quoted, len(header))):
         raw = grid.from_columns(header, columns, np.arange(len(columns[0])) + first, path)
     else:
         rows = (cells for cells, _ in _rows(str(body, "utf-8"), dialect))
@@ -114,10 +115,7 @@ def _has_regular_quotes(body: memoryview, separator: str) -> bool:
     """Whether quotes enclose whole cells only, and no padding, which would be trimmed away."""
     end = f"\\r\\n\\x{ord(separator):02x}"
     cell = rf'(?:"(?:[^"]|"")*"|[ \t]*(?:=?[^" \t={end}][^{end}]*)?)'
-    padding = "|".join(
-        "".join(f"\\x{byte:02x}" for byte in char.encode())
-        for char in PADDING.replace(separator, "")
-    )
+    padding = "|".join("".join(f"\\x{byte:02x}" for byte in char.encode()) for char in PADDING)
     regular = rf"\A{cell}(?:[{end}]{cell})*\z"
     padded = rf'(?:\A|[{end}])"(?:{padding})|(?:{padding})"(?:[{end}]|\z)'
     matches = (
@@ -126,23 +124,35 @@ def _has_regular_quotes(body: memoryview, separator: str) -> bool:
     return next(matches) and not next(matches)
 
 
-def _read_regular(body: memoryview, dialect: Dialect, width: int) -> list[pa.Array] | None:
+def _read_regular(
+    body: memoryview, separator: str, quoted: bool, width: int
+) -> list[pa.Array] | None:
     names = [str(place) for place in range(width)]
     try:
         table = csv.read_csv(
             pa.BufferReader(body),
-            csv.ReadOptions(column_names=names, block_size=16 * limits.FIELD_BYTES),
+            csv.ReadOptions(column_names=names, block_size=2 * limits.FIELD_BYTES),
             csv.ParseOptions(
-                delimiter=dialect.separator,
-                quote_char=dialect.quotes and '"',
-                newlines_in_values=True,
+                delimiter=separator,
+                quote_char=quoted and '"',
+                newlines_in_values=quoted,
                 ignore_empty_lines=False,
             ),
             csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
-    return [pc.utf8_trim(column, PADDING) for column in table.columns]
+    return [pa.chunked_array(map(_trimmed, column.chunks), pa.string()) for column in table.columns]
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    """Trimming copies every cell, so first look whether any begins or ends with such a byte."""
+    _, offsets, content = cells.buffers()
+    if not content:
+        return cells
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, cells.offset * 4)
+    edges = np.frombuffer(content, np.uint8).take([bounds[:-1], bounds[1:] - 1], mode="clip")
+    return pc.utf8_trim(cells, PADDING) if _IN_PADDING[edges].any() else cells
 
 
 def _refuse_swallowed_rows(raw: Raw, separator: str) -> None:

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import logging
 import re
 import zlib
@@ -42,14 +43,14 @@ MISPLACED = re.compile(r"(?<=[a-z])[‘“„«€£§¿¡](?=[a-z])")
 def read_bytes(path: Path) -> bytes:
     """The file's content, unpacked if it is gzip."""
     try:
-        with path.open("rb") as file:
-            if not file.peek(2).startswith(b"\x1f\x8b"):
-                return file.read()
-            pieces, size, packed = [], 0, gzip.GzipFile(fileobj=file)
-            while piece := packed.read(1 << 22):
-                pieces.append(piece)
-                check_unpacked(size := size + len(piece), file.tell(), path)
-            return b"".join(pieces)
+        data = path.read_bytes()
+        if not data.startswith(b"\x1f\x8b"):
+            return data
+        pieces, size, packed = [], 0, gzip.GzipFile(fileobj=io.BytesIO(data))
+        while piece := packed.read(1 << 22):
+            pieces.append(piece)
+            check_unpacked(size := size + len(piece), len(data), path)
+        return b"".join(pieces)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is a damaged gzip file ({error}).") from None
     except OSError as error:
@@ -76,11 +77,11 @@ def to_utf8(data: bytes, path: Path) -> bytes:
             data = data.decode(wide).encode()
         except UnicodeError:
             raise InputError(f"{path} is neither text nor a kind of manifest.") from None
-    # Joined files have a mark at each seam, and DOS programs end a file with Ctrl-Z.
-    if data.startswith(codecs.BOM_UTF8):
-        data = data.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
+    data = data.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
     if b"\xef" in data:
-        data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
+        # Joined files have a mark at each seam, and then begin as the first did.
+        data = data.replace(b"\n" + codecs.BOM_UTF8 + data[:2], b"\n" + data[:2])
+    # DOS programs end a file with Ctrl-Z.
     data = data.rstrip(b"\0\x1a")
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(0)) + 1

@@ -36,8 +36,9 @@ class Locator:
         return cls(root, {"data_folder": str(root)} | given | {"data_root": str(root)})
 
     def has_variable(self, column: Column) -> bool:
-        spellings = [each for name in self.replacements for each in _spellings(name)]
-        return any(each in text for text in tables.some_texts(column) for each in spellings)
+        texts = tables.some_texts(column) if tables.is_text(column.type) else []
+        found = filter(None, map(_VARIABLE.search, texts))
+        return any((variable[1] or variable[2]) in self.replacements for variable in found)
 
     def resolve(self, column: Column, where: str) -> Column:
         if pa.types.is_struct(column.type):
@@ -86,10 +87,6 @@ class Locator:
 
 def _absolute(path: PathLike) -> Path:
     return Path(path).expanduser().absolute()
-
-
-def _spellings(name: str) -> tuple[str, str]:
-    return f"${name}", f"{{{name}}}"
 
 
 def _replace_start(column: Column, old: str, new: str) -> Column:

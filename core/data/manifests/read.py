@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from motet.core.data.manifests.records import Record, from_records
 from motet.core.data.manifests.standard import refuse_duplicates, standardize
 from motet.utils.files import PathLike
 
-Rows = pa.Table | Iterable[Record] | Mapping[str, Record]
+Rows: TypeAlias = pa.Table | Iterable[Record] | Mapping[str, Record]
 
 
 def read_manifest(

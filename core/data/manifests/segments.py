@@ -1,6 +1,7 @@
 """Fold a manifest's columns of offsets and channels into its `wav` values."""
 
 import logging
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 # A typical segment this long is not counted in seconds.
 MANY_SECONDS = 600
+_DATE = re.compile(r"^\d+([-/.])\w+\1\d+")
 SAMPLE_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
 
 
@@ -84,7 +86,7 @@ def _holds_dates(column: Column) -> bool:
     """`start_time` may also be when the recording was made."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return True
-    return any(text.count("-") > 1 or "/" in text for text in tables.some_texts(column)[:1])
+    return tables.mostly(_DATE, column)
 
 
 def _unit(

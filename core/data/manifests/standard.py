@@ -1,8 +1,7 @@
 """Give any manifest the canonical columns, beside its own."""
 
-import re
 from dataclasses import replace
-from os.path import commonpath
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from motet.core.data.tables import AUDIO_FILE, AUDIO_SUFFIX, Column, anywhere, f
 from motet.utils.errors import InputError
 
 CANONICAL = ("id", "wav", "duration", "text", "speaker", "label")
+IDS_AT_ONCE = 1 << 14
 
 
 def standardize(raw: Raw, locator: Locator | None) -> pa.Table:
@@ -36,8 +36,10 @@ def standardize(raw: Raw, locator: Locator | None) -> pa.Table:
     audio = [name for name in own if _holds_audio(name, own[name], names)]
     if locator:
         for name in own.keys() - {names.get(role) for role in tables.TEXT_COLUMNS}:
-            if name in audio or locator.has_variable(own[name]):
+            if name in audio:
                 own[name] = locator.resolve(own[name], raw.name)
+            elif locator.has_variable(own[name]):
+                own[name] = locator.replace(own[name])
 
     durations = np.full(len(raw.table), np.nan)
     if "duration" in names:
@@ -105,7 +107,13 @@ def duplicates(ids: Column) -> list[tuple[int, int]]:
 
 
 def _all_distinct(column: Column) -> bool:
-    return pc.count_distinct(column, "all").as_py() == len(column)
+    """Sorted hashes answer this in a fraction of the time and memory of a hash table."""
+    hashes = np.empty(len(column), np.int64)
+    for start in range(0, len(column), IDS_AT_ONCE):
+        ids = column.slice(start, IDS_AT_ONCE).to_numpy()
+        hashes[start : start + len(ids)] = np.fromiter(map(hash, ids), np.int64, len(ids))
+    hashes.sort()
+    return bool(np.all(hashes[1:] != hashes[:-1])) or len(pc.unique(column)) == len(column)
 
 
 def _with_plain_types(table: pa.Table) -> pa.Table:
@@ -166,9 +174,9 @@ def _ids_from_files(source: Column) -> Column:
     distinct_files = pc.count_distinct(files).as_py()
     if pc.count_distinct(ids).as_py() < distinct_files:
         # Only what lies below the files' common folder is the same on every node.
-        extremes = [end.as_py() for end in pc.min_max(named).values()]
-        common = re.sub(r"[^/]*\Z", "", commonpath(extremes))
-        below = pc.utf8_slice_codeunits(files, len(common))
+        first, last = (end.as_py().split("/")[:-1] for end in pc.min_max(named).values())
+        common = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+        below = pc.utf8_slice_codeunits(files, sum(len(part) + 1 for part, _ in common))
         ids = _without(below, f"(?i){AUDIO_SUFFIX}$")
         ids = ids if pc.count_distinct(ids).as_py() == distinct_files else below
     fields = tables.fields_of(source) if pa.types.is_struct(source.type) else {}

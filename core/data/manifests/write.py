@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -67,9 +68,10 @@ def _complete(rows: Rows, target: Path, data_root: PathLike | None) -> pa.Table:
             columns[name] = locator_for(Path.cwd(), None).resolve(columns[name], raw.name)
     raw = replace(raw, table=pa.table(columns))
 
-    standard = standardize(raw, locator)
+    standard = standardize(raw, None)
     refuse_duplicates(raw, standard["id"])
-    standard = durations.with_durations(standard, str(target))
+    if "duration" in standard.column_names and not np.all(standard["duration"].to_numpy() > 0):
+        standard = durations.with_durations(standardize(raw, locator), str(target))
     filled = {name: standard[name] for name in ("id", "duration") if name in standard.column_names}
     columns.pop("ID", None)
     return pa.table({"id": filled["id"]} | columns | filled)

@@ -1,0 +1,183 @@
+"""Load a million-row manifest with Motet and with SpeechBrain, or ten million with Motet.
+
+python -m tests.benchmarks.data [speechbrain | scale]
+
+Each run is a new process, whose clock starts after its imports. Motet starts with an empty cache.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import psutil
+import soundfile
+
+from motet.utils.files import sync
+
+MILLION = 1_000_000
+BATCH_SECONDS = 200
+WORKERS = 2
+BATCHES_READ = 1000
+# As in SpeechBrain's LibriSpeech recipes.
+BUCKETS = 200
+FILES = 100
+
+
+def write_corpus(folder, rows):
+    """Durations and text like a read-speech corpus's. The rows share a few short files."""
+    random = np.random.default_rng(0)
+    for number in range(FILES):
+        soundfile.write(folder / f"{number:04d}.wav", random.normal(0, 0.1, 1600), 16000)
+    words = ["".join(random.choice(list("ETAOINSHRDLU"), size)) for size in [2, 3, 5, 7] * 500]
+    texts = [" ".join(random.choice(words, size)) for size in random.integers(5, 35, 10_000)]
+    path = folder / f"{rows}.csv"
+    with path.open("w") as file:
+        file.write("ID,duration,wav,spk_id,wrd\n")
+        file.writelines(
+            f"{row * 7919 % 5000}-{row:09d},{seconds:.3f},$data_root/{row % FILES:04d}.wav,"
+            f"{row * 7919 % 5000},{texts[row % len(texts)]}\n"
+            for row, seconds in enumerate(random.lognormal(2, 0.6, rows).clip(1, 30).tolist())
+        )
+    sync(path)
+    return path
+
+
+def with_motet():
+    import torch
+
+    from motet.core.data import DynamicItemDataset, read_audio
+    from motet.core.data.plan import plan_epoch
+    from motet.core.options import RunOptions
+    from motet.core.training.loader import Loader
+    from motet.utils.distributed.job import current_job
+
+    def start(path):
+        dataset = DynamicItemDataset.from_manifest(path, output_keys=["id", "sig", "wrd"])
+        dataset.add_dynamic_item(read_audio, takes="wav", provides="sig")
+        loader = Loader(
+            dataset,
+            {"batch_seconds": BATCH_SECONDS, "num_workers": WORKERS},
+            training=True,
+            job=current_job(),
+            options=RunOptions(),
+            device=torch.device("cpu"),
+            seed=0,
+        )
+        assert loader.identity  # A run fingerprints its data before the first step.
+
+        def plan(epoch):
+            settings = {"batch_seconds": BATCH_SECONDS, "shuffle": True, "seed": 0}
+            return plan_epoch(dataset.durations, epoch=epoch, **settings)
+
+        return loader.shares(1, 0), plan, lambda: dataset.durations
+
+    return start
+
+
+def with_speechbrain():
+    from speechbrain.dataio.dataio import read_audio
+    from speechbrain.dataio.dataloader import make_dataloader
+    from speechbrain.dataio.dataset import DynamicItemDataset
+    from speechbrain.dataio.sampler import DynamicBatchSampler
+
+    def start(path):
+        dataset = DynamicItemDataset.from_csv(path, {"data_root": path.parent})
+        dataset.add_dynamic_item(read_audio, takes="wav", provides="sig")
+        dataset.set_output_keys(["id", "sig", "wrd"])
+        sampler = DynamicBatchSampler(dataset, BATCH_SECONDS, BUCKETS, shuffle=True)
+
+        def plan(epoch):
+            sampler.set_epoch(epoch)
+            return list(sampler)
+
+        batches = iter(make_dataloader(dataset, batch_sampler=sampler, num_workers=WORKERS))
+        return batches, plan, lambda: np.array([row["duration"] for row in dataset.data.values()])
+
+    return start
+
+
+def timed(work):
+    """The result, the wall-clock seconds, and this process's CPU seconds."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    return work(), time.perf_counter() - wall, time.process_time() - cpu
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure(name, path):
+    start = {"motet": with_motet, "speechbrain": with_speechbrain}[name]()
+    imported = peak_megabytes()
+
+    def first_batch():
+        batches, *rest = start(path)
+        next(batches)
+        return batches, *rest
+
+    (batches, plan, durations), first_wall, first_cpu = timed(first_batch)
+    for _ in islice(batches, BATCHES_READ):
+        pass
+    own = max(worker.memory_full_info().uss for worker in psutil.Process().children())
+    epochs = [timed(lambda epoch=epoch: plan(epoch)) for epoch in (2, 3)]
+    peak = peak_megabytes() - imported
+
+    seconds, (one, other) = durations(), (result for result, *_ in epochs)
+    padded = sum(len(rows) * seconds[rows].max() for rows in one)
+    seen = {hash(frozenset(map(int, rows))) for rows in one}
+    repeated = sum(hash(frozenset(map(int, rows))) in seen for rows in other)
+    return {
+        "first batch, s": first_wall,
+        "first batch, CPU s": first_cpu,
+        "new epoch, s": min(wall for _, wall, _ in epochs),
+        "new epoch, CPU s": min(cpu for *_, cpu in epochs),
+        "peak memory, MB": peak,
+        "a worker's own memory, MB": own / 2**20,
+        "padding, %": 100 * (1 - seconds.sum() / padded),
+        "batches": len(one),
+        "batches repeated in the next epoch": repeated,
+    }
+
+
+def in_new_process(name, path, cache):
+    command = [sys.executable, "-m", "tests.benchmarks.data", "measure", name, str(path)]
+    environment = {**os.environ, "MOTET_CACHE": str(cache)}
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report(columns):
+    """The ratio is the last column over the first."""
+    first, *_, last = columns.values()
+    print(f"{'':36}" + "".join(f"{title:>16}" for title in [*columns, "ratio"]))
+    for key in first:
+        ratio = f"{last[key] / first[key]:16.1f}" if first[key] else ""
+        print(f"{key:36}" + "".join(f"{each[key]:16,.2f}" for each in columns.values()) + ratio)
+
+
+def main(mode="speechbrain", *arguments):
+    if mode == "measure":
+        print(json.dumps(measure(arguments[0], Path(arguments[1]))))
+        return
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        million = write_corpus(folder, MILLION)
+        columns = {"Motet": in_new_process("motet", million, folder)}
+        if mode == "scale":
+            ten_million = write_corpus(folder, 10 * MILLION)
+            columns["ten million"] = in_new_process("motet", ten_million, folder)
+        else:
+            columns["another rank"] = in_new_process("motet", million, folder)
+            columns["SpeechBrain"] = in_new_process("speechbrain", million, folder)
+        report(columns)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,42 @@
+"""Small audio files and manifests for tests."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import soundfile
+
+from motet.core.data import read_manifest
+
+RATE = 16000
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+
+
+def tone(seconds=1.0, pitch=440, rate=RATE):
+    time = np.arange(round(seconds * rate)) / rate
+    return (0.5 * np.sin(2 * np.pi * pitch * time)).astype(np.float32)
+
+
+def record(path, seconds=1.0, pitch=440, rate=RATE, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, tone(seconds, pitch, rate), rate, **options)
+    return path
+
+
+def convert(source, name, *options):
+    target = source.with_name(name)
+    subprocess.run(["ffmpeg", "-v", "error", "-i", source, *options, target], check=True)
+    return target
+
+
+def cut_in_half(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    return path
+
+
+def read_written(folder, content, name="data.csv", **options):
+    """The columns of a manifest with this content, whose audio needn't exist."""
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_manifest(path, **{"measure": False, **options}).to_pydict()
