@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from motet.core.data.audio import _resampler, audio_info, read_audio
+from motet.core.data.audio import audio_info, read_audio, resampler
 from motet.core.data.segment import AudioError, AudioSource, Segment
 from motet.utils.errors import InputError
 
@@ -50,7 +50,7 @@ class Recording:
             raise AudioError("The audio holds samples that are NaN or infinite.", "non-finite")
         if self.rate == self.model_rate:
             return signal
-        return _resampler(self.rate, self.model_rate)(signal)
+        return resampler(self.rate, self.model_rate)(signal)
 
     def windows(self, longest: float, overlap: float) -> list[tuple[float, float]]:
         """The fewest windows of equal length that cover it."""
