@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 from motet.core.cli.terminal import warn
 from motet.utils.errors import InputError
@@ -79,6 +80,11 @@ class Inputs:
     def _fail(self, message: str) -> None:
         self.failures += 1
         warn(message)
+
+
+def file_name(name: str) -> str:
+    """An id comes from a manifest, and must not lead out of the folder."""
+    return "".join(quote(letter, safe="") if letter in "/\\%\0" else letter for letter in name)
 
 
 def _listed_in(path: Path, data_root: Path | None) -> list[Input]:

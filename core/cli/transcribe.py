@@ -4,9 +4,8 @@ import argparse
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from urllib.parse import quote
 
-from motet.core.cli.inputs import Inputs, add_model_arguments, open_model
+from motet.core.cli.inputs import Inputs, add_model_arguments, file_name, open_model
 from motet.core.cli.terminal import printable
 from motet.core.inference import formats
 from motet.core.inference.transcript import Transcript
@@ -49,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     elif is_folder:
         output.mkdir(parents=True, exist_ok=True)
         for name, transcript in results:
-            write_text(output / f"{_file_name(name)}.{form}", SUBTITLES[form](transcript))
+            write_text(output / f"{file_name(name)}.{form}", SUBTITLES[form](transcript))
     else:
         with (
             atomic_path(output) as temporary,
@@ -76,8 +75,3 @@ def _formatted(results: Results, form: str) -> Iterator[str]:
         yield from (SUBTITLES[form](transcript) for _, transcript in results)
     else:
         yield from (LINES[form](*result) for result in results)
-
-
-def _file_name(name: str) -> str:
-    """An id comes from a manifest, and must not lead out of the folder."""
-    return "".join(quote(letter, safe="") if letter in "/\\%\0" else letter for letter in name)

@@ -13,7 +13,7 @@ PAUSE_SECONDS = 0.8
 LINGER_SECONDS = 0.4
 
 
-def as_text(name: str, transcript: Transcript) -> str:
+def as_text(name: str, transcript: str) -> str:
     return f"{_one_field(name)} {transcript}".rstrip() + "\n"
 
 

@@ -22,7 +22,11 @@ from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import PathLike
 
 TASKS = {
+    "classification": "motet.core.inference.classifier:Classifier",
+    "verification": "motet.core.inference.classifier:Verifier",
+    "enhancement": "motet.core.inference.enhancer:Enhancer",
     "ctc": "motet.core.inference.ctc:CTCRecognizer",
+    "seq2seq": "motet.core.inference.seq2seq:Seq2SeqRecognizer",
 }
 SAMPLE_RATES = range(1000, 768_001)
 

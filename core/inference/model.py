@@ -61,6 +61,12 @@ class Model:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {' -> '.join(self.chain)}, on {self.device}>"
 
+    def _check_limits(self) -> None:
+        for name in ("chunk_seconds", "batch_seconds"):
+            value = getattr(self, name)
+            if not isinstance(value, int | float) or not 1 <= value < math.inf:
+                raise InputError(f"{name} must be a number, at least 1, not {value!r}.")
+
     def _pad(self, signals: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         padded = nn.utils.rnn.pad_sequence(list(signals), batch_first=True).to(self.device)
         return padded, torch.tensor([len(signal) for signal in signals], device=self.device)
@@ -79,10 +85,7 @@ class Model:
 
         `work` takes a batch of mono signals at the model's rate, and returns a result for each.
         """
-        for name in ("chunk_seconds", "batch_seconds"):
-            value = getattr(self, name)
-            if not isinstance(value, int | float) or not 1 <= value < math.inf:
-                raise InputError(f"{name} must be a number, at least 1, not {value!r}.")
+        self._check_limits()
         remaining = iter(audios)
         while pool := list(islice(remaining, POOL)):
             yield from self._process_pool(pool, sample_rate, work)

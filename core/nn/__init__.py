@@ -10,23 +10,32 @@ from motet.core.nn.chain import Chain, run_chain, run_on_utterance
 from motet.core.nn.conformer import Conformer
 from motet.core.nn.convolution import ConvEncoder
 from motet.core.nn.ctc import TranscriptTooLongError, ctc_greedy_decode, ctc_loss
+from motet.core.nn.ecapa import EcapaTdnn
+from motet.core.nn.enhancement import Discriminator, MaskEnhancer, si_snr
 from motet.core.nn.features import Fbank, GlobalNorm, UtteranceNorm
 from motet.core.nn.lengths import check_lengths, length_mask, mean_over_time, zero_padding
+from motet.core.nn.margin import AngularMargin
 from motet.core.nn.muon import Muon
 from motet.core.nn.output import Output
+from motet.core.nn.pooling import AttentivePooling
 from motet.core.nn.spectral import FrequencyWarp, SpecAugment, TimeStretch
 
 __all__ = [
     "AddNoise",
     "AddReverb",
+    "AngularMargin",
+    "AttentivePooling",
     "Augmentation",
     "Chain",
     "Conformer",
     "ConvEncoder",
+    "Discriminator",
+    "EcapaTdnn",
     "Fbank",
     "FrequencyWarp",
     "Gain",
     "GlobalNorm",
+    "MaskEnhancer",
     "Muon",
     "Output",
     "RandomCrop",
@@ -44,5 +53,6 @@ __all__ = [
     "refuse_unadapted",
     "run_chain",
     "run_on_utterance",
+    "si_snr",
     "zero_padding",
 ]

@@ -1,6 +1,19 @@
 """Ready Brains, with which a recipe is little more than its data and its YAML."""
 
 from motet.core.tasks.base import TaskBrain
+from motet.core.tasks.classification import ClassificationBrain, VerificationBrain
 from motet.core.tasks.ctc import CTCBrain
+from motet.core.tasks.enhancement import EnhancementBrain, EnhancementGANBrain
+from motet.core.tasks.freezing import Freezing
+from motet.core.tasks.seq2seq import Seq2SeqBrain
 
-__all__ = ["CTCBrain", "TaskBrain"]
+__all__ = [
+    "CTCBrain",
+    "ClassificationBrain",
+    "EnhancementBrain",
+    "EnhancementGANBrain",
+    "Freezing",
+    "Seq2SeqBrain",
+    "TaskBrain",
+    "VerificationBrain",
+]

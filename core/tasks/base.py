@@ -1,20 +1,22 @@
 """What the ready Brains share: the way from a YAML to a tested and exported model."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from motet.core.brain import Brain
-from motet.core.data import read_audio
+from motet.core.data import DynamicItemDataset, read_audio, split_by_speaker
 from motet.core.inference import export_model
 from motet.core.inference.folder import DRAFT
 from motet.core.nn import run_chain
 from motet.core.options import RunOptions
 from motet.core.records import scores_of
+from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.splits import Splits, read_splits
 from motet.core.training.progress import Stage
 from motet.utils.distributed import gather
@@ -39,7 +41,7 @@ class TaskBrain(Brain):
                 raise InputError(
                     f"{cls.__name__} needs '{key}' in its YAML.{did_you_mean(key, hparams)}"
                 )
-        splits = read_splits(hparams)
+        splits = read_splits(hparams, cls.hold_out)
         for dataset in splits.values():
             read = partial(read_audio, sample_rate=hparams["sample_rate"])
             dataset.add_dynamic_item(read, takes="wav", provides="sig")
@@ -49,6 +51,13 @@ class TaskBrain(Brain):
         )
         brain.train_and_test(splits)
         return brain
+
+    @classmethod
+    def hold_out(
+        cls, hparams: Mapping[str, Any], dataset: DynamicItemDataset, fraction: float
+    ) -> list[pa.Table]:
+        """The rows that stay in training and those that validate, if no `valid_data` is named."""
+        return split_by_speaker(dataset.table, [1 - fraction, fraction])
 
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
@@ -67,6 +76,18 @@ class TaskBrain(Brain):
         average = getattr(hparams, "average_checkpoints", 1)
         self.evaluate(splits[scored], test_loader_kwargs=eval_loader, average=average)
         self.export(self.output_folder / "model", scores={scored: scores_of(self.test_record)})
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        self._freezing.apply(self.optimizer_step)
+
+    def on_fit_batch_start(self, batch: Any, should_step: bool) -> None:
+        self._freezing.apply(self.optimizer_step)
+
+    @cached_property
+    def _freezing(self) -> Freezing:
+        settings = vars(self.hparams)
+        return Freezing(self.modules, settings.get("freeze"), settings.get("freeze_until"))
 
     def export(self, folder: Path, **options: Any) -> None:
         export_model(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +39,23 @@ class RecognitionBrain(TaskBrain):
 
     def _write_transcripts(self, folder: Path) -> None:
         self.error_rate.write_stats(folder / "wer_test.txt")
-        wavs = dict(self.recordings.records)
-        predictions = (
-            {"id": a.id, "reference": a.reference, "hypothesis": a.hypothesis, "wav": wavs[a.id]}
-            for a in self.error_rate.alignments
-        )
-        lines = (json.dumps(prediction, ensure_ascii=False) + "\n" for prediction in predictions)
-        write_text(folder / "predictions_test.jsonl", "".join(lines))
+        rows = ((a.id, a.reference, a.hypothesis) for a in self.error_rate.alignments)
+        write_predictions(folder, rows, self.recordings)
 
     def _show_transcripts(self) -> None:
         alignments = self.error_rate.alignments
         for each in alignments[:: max(1, len(alignments) // TRANSCRIPTS_SHOWN)][:TRANSCRIPTS_SHOWN]:
             logger.info("%s\n  said:  %s\n  heard: %s", each.id, each.reference, each.hypothesis)
+
+
+def write_predictions(
+    folder: Path, rows: Iterable[tuple[str, str, str]], recordings: Metric
+) -> None:
+    """Each row is an id, its reference and its hypothesis. `motet report` reads the file."""
+    wavs = dict(recordings.records)
+    predictions = (
+        {"id": id, "reference": reference, "hypothesis": hypothesis, "wav": wavs[id]}
+        for id, reference, hypothesis in rows
+    )
+    lines = (json.dumps(prediction, ensure_ascii=False) + "\n" for prediction in predictions)
+    write_text(folder / "predictions_test.jsonl", "".join(lines))

@@ -1,20 +1,23 @@
 """The training, validation and test sets that a YAML names."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from motet.core.data import DynamicItemDataset, read_manifest, split_by_speaker
+import pyarrow as pa
+
+from motet.core.data import DynamicItemDataset, read_manifest
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 Splits = dict[str, DynamicItemDataset]
+HoldOut = Callable[[Mapping[str, Any], DynamicItemDataset, float], list[pa.Table]]
 
 
-def read_splits(hparams: Mapping[str, Any]) -> Splits:
+def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut) -> Splits:
     """From `train_data`, `valid_data` and `test_data`, which are manifests or datasets.
 
-    A missing validation set is split off the training set by speaker. There may be no test set.
+    A missing validation set is split off the training set by `hold_out`. There may be no test set.
     """
     splits = {}
     for name in ("train", "valid", "test"):
@@ -27,7 +30,9 @@ def read_splits(hparams: Mapping[str, Any]) -> Splits:
         raise InputError("There is no train_data. Name a manifest with --train_data.")
     if "valid" not in splits:
         fraction, whole = hparams.get("valid_fraction", 0.1), splits["train"]
-        parts = split_by_speaker(whole.table, [1 - fraction, fraction])
+        if not isinstance(fraction, float) or not 0 < fraction < 1:
+            raise InputError(f"valid_fraction must lie between 0 and 1, not {fraction!r}.")
+        parts = hold_out(hparams, whole, fraction)
         splits["train"], splits["valid"] = map(whole.with_table, parts)
         logger.info("Holding out %d training utterances for validation.", len(splits["valid"]))
     shortest, longest = hparams.get("min_seconds"), hparams.get("max_seconds")

@@ -1,0 +1,180 @@
+"""One label for each recording, and speaker verification by the embeddings that this learns."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pyarrow as pa
+import torch.nn.functional as F
+from torch import Tensor
+
+from motet.core.data import DynamicItemDataset
+from motet.core.metrics import Classification, Metric, Verification
+from motet.core.nn import AngularMargin, Output, run_chain
+from motet.core.nn.pooling import pooled
+from motet.core.tasks.base import TaskBrain
+from motet.core.tasks.labels import as_label, labels_of, split_by_label
+from motet.core.tasks.pieces import add_audio, cut_training_set
+from motet.core.tasks.recognition import write_predictions
+from motet.core.tasks.splits import Splits
+from motet.core.text import CategoricalEncoder
+from motet.core.training.progress import Stage
+from motet.utils.errors import InputError
+from motet.utils.files import write_json
+
+logger = logging.getLogger(__name__)
+UNKNOWN = -1
+
+
+class EmbeddingBrain(TaskBrain):
+    """Its `modules` run in order to an embedding, which the last of them turns into logits."""
+
+    label_column: ClassVar[str]
+
+    @classmethod
+    def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
+        column = hparams.get("label_column", cls.label_column)
+        found = {name: set(labels_of(dataset, column)) for name, dataset in splits.items()}
+        if len(found["train"]) < 2:
+            raise InputError(
+                f"Training needs at least two labels, but the column '{column}' has only "
+                f"{sorted(found['train'])}."
+            )
+        cls.check_labels(found)
+        labels = hparams["labels"] = CategoricalEncoder(found["train"])
+        *_, last = hparams["modules"].values()
+        if isinstance(last, Output):
+            last.resize(len(labels))
+
+        def encode(value: Any) -> tuple[str, int]:
+            return as_label(value), labels.lab2ind.get(as_label(value), UNKNOWN)
+
+        cut_training_set(hparams, splits)
+        for dataset in splits.values():
+            add_audio(dataset, "wav", "sig", hparams["sample_rate"])
+            dataset.add_dynamic_item(encode, takes=column, provides=["label", "target"])
+            dataset.set_output_keys(["id", "wav", "sig", "label", "target"])
+        if strength := hparams.get("balance"):
+            splits["train"] = splits["train"].balanced("target", strength)
+
+    @classmethod
+    def check_labels(cls, found: Mapping[str, set[str]]) -> None:
+        """Say what would spoil the scores, given each split's labels."""
+        raise NotImplementedError
+
+    def compute_forward(self, batch: Any, stage: Stage) -> tuple[Tensor, Tensor]:
+        """The embeddings and the logits."""
+        *body, last = self.modules.values()
+        embeddings = pooled(*run_chain(body, *self.augmented(batch.sig, stage)))
+        return embeddings, last(embeddings).float()
+
+    def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
+        (_, logits), targets = predictions, batch.target
+        if stage is not Stage.TRAIN:
+            self.score(batch, *predictions)
+            return F.cross_entropy(logits, targets, ignore_index=UNKNOWN)
+        *_, last = self.modules.values()
+        loss = last.loss if isinstance(last, AngularMargin) else F.cross_entropy
+        return loss(logits, targets, label_smoothing=getattr(self.hparams, "label_smoothing", 0.0))
+
+    def loss_weight(self, batch: Any) -> float:
+        return sum(label in self.hparams.labels.lab2ind for label in batch.label)
+
+    def score(self, batch: Any, embeddings: Tensor, logits: Tensor) -> None:
+        raise NotImplementedError
+
+    def export_parts(self) -> dict[str, Any]:
+        return {
+            "assets": {"labels": self.hparams.labels},
+            "settings": {"chunk_seconds": self.hparams.chunk_seconds},
+        }
+
+
+class ClassificationBrain(EmbeddingBrain):
+    """Learns the `label` column, and reports `accuracy` and the mean of the classes' `F1`."""
+
+    task = "classification"
+    label_column = "label"
+
+    @classmethod
+    def hold_out(
+        cls, hparams: Mapping[str, Any], dataset: DynamicItemDataset, fraction: float
+    ) -> list[pa.Table]:
+        labels = labels_of(dataset, hparams.get("label_column", cls.label_column))
+        return split_by_label(dataset.table, labels, fraction)
+
+    @classmethod
+    def check_labels(cls, found: Mapping[str, set[str]]) -> None:
+        for split, labels in found.items():
+            if unknown := sorted(labels - found["train"]):
+                logger.warning(
+                    "The %s set has labels that training lacks, which count as errors: %.200s.",
+                    split,
+                    ", ".join(unknown),
+                )
+
+    def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
+        self.classes, self.recordings = Classification(), Metric()
+
+    def score(self, batch: Any, embeddings: Tensor, logits: Tensor) -> None:
+        guesses = self.hparams.labels.decode_ndim(logits.argmax(1))
+        self.classes.append(batch.id, guesses, batch.label)
+        self.recordings.record(batch.id, batch.wav)
+
+    def on_stage_end(
+        self, stage: Stage, stage_loss: float, epoch: int | None = None
+    ) -> dict[str, float] | None:
+        if stage is Stage.TRAIN:
+            return None
+        if stage is Stage.TEST:
+            self.write_results(self._write_labels)
+        summary = self.classes.summarize()
+        return {"accuracy": summary["accuracy"], "F1": summary["F1"]}
+
+    def _write_labels(self, folder: Path) -> None:
+        write_json(folder / "classes_test.json", self.classes.summarize())
+        rows = ((id, target, guess) for id, guess, target in self.classes.records)
+        write_predictions(folder, rows, self.recordings)
+
+
+class VerificationBrain(EmbeddingBrain):
+    """Learns the training speakers, and is scored on all pairs of other speakers' utterances."""
+
+    task = "verification"
+    label_column = "speaker"
+
+    @classmethod
+    def check_labels(cls, found: Mapping[str, set[str]]) -> None:
+        for split, speakers in found.items():
+            if len(speakers) < 2:
+                raise InputError(
+                    f"Verification needs at least two speakers in the {split} set. "
+                    f"Name a --{split}_data that has them."
+                )
+
+    def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
+        self.trials = Verification()
+
+    def score(self, batch: Any, embeddings: Tensor, logits: Tensor) -> None:
+        self.trials.append(batch.id, embeddings, batch.label)
+
+    def on_stage_end(
+        self, stage: Stage, stage_loss: float, epoch: int | None = None
+    ) -> dict[str, float] | None:
+        if stage is Stage.TRAIN:
+            return None
+        summary = self.trials.summarize()
+        # New speakers have no class, and so no cross-entropy.
+        scores = {"loss": summary["EER"] / 100}
+        scores |= {name: summary[name] for name in ("EER", "minDCF", "threshold")}
+        if stage is Stage.VALID:
+            self.state.setdefault("validations", {})[epoch] = scores
+        return scores
+
+    def export(self, folder: Path, **options: Any) -> None:
+        """The model decides by the threshold of its epoch's validation, never by the test's."""
+        if "scores" in options:
+            valid = self.state.get("validations", {}).get(self.test_record["epoch"])
+            options["scores"] = ({"valid": valid} if valid else {}) | options["scores"]
+        super().export(folder, **options)

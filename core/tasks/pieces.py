@@ -1,0 +1,56 @@
+"""Long recordings as several training examples, for tasks whose target holds for any stretch."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from motet.core.data import DynamicItemDataset, read_audio
+from motet.core.data.tables import take_rows, with_column
+from motet.core.tasks.splits import Splits
+from motet.utils.errors import InputError
+
+PIECE_SECONDS = 10.0
+SHORTEST_CHUNK_SECONDS = 30
+
+
+def cut_training_set(hparams: dict[str, Any], splits: Splits) -> None:
+    """Cut its recordings to `piece_seconds` at most, and have the export hear the others whole."""
+    seconds = hparams.get("piece_seconds", PIECE_SECONDS)
+    if not isinstance(seconds, int | float) or not seconds >= 0.1:
+        raise InputError(f"piece_seconds must be a number, at least 0.1, not {seconds!r}.")
+    splits["train"] = _in_pieces(splits["train"], seconds)
+    longest = max(dataset.durations.max(initial=0) for dataset in splits.values())
+    hparams.setdefault("chunk_seconds", max(SHORTEST_CHUNK_SECONDS, int(longest) + 2))
+
+
+def add_audio(dataset: DynamicItemDataset, column: str, key: str, sample_rate: int) -> None:
+    """Provide the samples of `column` as `key`: in a dataset that was cut, the row's piece."""
+
+    def read(source: Any, offset: float = 0.0, seconds: float = 0.0) -> Tensor:
+        return read_audio(source, sample_rate, offset=offset, duration=seconds or None)
+
+    place = [
+        name for name in ("piece_offset", "piece_length") if name in dataset.table.column_names
+    ]
+    dataset.add_dynamic_item(read, takes=[column, *place], provides=key)
+
+
+def _in_pieces(dataset: DynamicItemDataset, seconds: float) -> DynamicItemDataset:
+    counts = np.ceil(np.nan_to_num(dataset.durations) / seconds).clip(min=1).astype(int)
+    if (counts == 1).all():
+        return dataset
+    rows = np.repeat(np.arange(len(dataset)), counts)
+    numbers = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    lengths, is_cut = (dataset.durations / counts)[rows], counts[rows] > 1
+    table = take_rows(dataset.table, rows)
+    ids = zip(table["id"].to_pylist(), numbers, is_cut, strict=True)
+    columns = {
+        "id": [f"{id} (piece {number + 1})" if cut else id for id, number, cut in ids],
+        "duration": lengths,
+        "piece_offset": numbers * lengths,
+        "piece_length": lengths * is_cut,
+    }
+    for name, values in columns.items():
+        table = with_column(table, name, values)
+    return dataset.with_table(table)
