@@ -1,13 +1,17 @@
 """A run's output folder on every disk of the job: its lock, its log and its status."""
 
+import json
 import logging
 import os
 import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from motet.utils.distributed.disks import find_disks
+from motet.utils.distributed.disks import Disks, find_disks
+from motet.utils.distributed.job import current_job
 from motet.utils.ending import Verdict, ending
 from motet.utils.errors import JobError
 from motet.utils.files import write_json
@@ -31,6 +35,8 @@ RUN_FILES = (
     "wer_*.txt",
     "predictions_*.jsonl",
 )
+# A start that trains nothing, such as --test_only, leaves these true.
+LASTING_STATUS = ("epoch", "epochs", "optimizer_step", "best")
 
 
 class RunFolder:
@@ -45,12 +51,18 @@ class RunFolder:
         self.opened = time.monotonic()
         self.disks = find_disks(path, "opening the output folder")
         self._status: dict[str, Any] = {"state": "running", "cause": None}
-        self._lock, self._log = self._take_lock(), None
+        self._lock, self._log = _take_lock(self.disks), None
         if restart:
             self.disks.on_each("setting the old run aside", self._set_aside)
         RunFolder.active = self
         ending.recorders.append(self.close)
         self.disks.on_each("opening the log", self._begin)
+
+    @classmethod
+    def covers(cls, folder: Path) -> bool:
+        """Whether the folder lies in the run's, and so is under its lock. A collective."""
+        is_inside = cls.active and folder.resolve().is_relative_to(cls.active.path.resolve())
+        return not current_job().agree("finding the output folder", not is_inside)[0]
 
     def update_status(self, **fields: Any) -> None:
         self._status.update(fields)
@@ -62,6 +74,8 @@ class RunFolder:
         if self.close in ending.recorders:
             ending.recorders.remove(self.close)
         self._status.update(state=verdict.state, cause=verdict.cause)
+        if verdict.state == "finished" and "steps" in self._status:
+            self._status["step"] = self._status["steps"]
         try:
             # The writer may be the very rank that was lost.
             if self.disks.is_writer or verdict.state == "failed":
@@ -75,25 +89,15 @@ class RunFolder:
             if self.disks.is_writer:
                 self._lock.release()
 
-    def _take_lock(self) -> FolderLock:
-        lock = FolderLock(self.path)
-        holders = self.disks.on_each("locking the output folder", lock.try_acquire)
-        if holder := next(filter(None, holders.values()), None):
-            if self.disks.is_writer and not holders[self.disks.job.rank]:
-                lock.release()
-            message = (
-                f"{self.path} is in use by another job: {holder}. "
-                "Wait for it, end it, or choose another --output_folder."
-            )
-            self.disks.job.raise_together(JobError(message))
-        return lock
-
     def _set_aside(self) -> None:
         set_aside(self.path, [path for name in RUN_FILES for path in self.path.glob(name)])
 
     def _begin(self) -> None:
         self._log = LogFile(self.path / "log.txt")
         logging.root.addHandler(self._log)
+        with suppress(OSError, ValueError):
+            earlier = json.loads((self.path / "status.json").read_text(encoding="utf-8"))
+            self._status.update({key: earlier[key] for key in LASTING_STATUS if key in earlier})
         self._write_status()
 
     def _write_status(self) -> None:
@@ -101,9 +105,34 @@ class RunFolder:
         write_json(self.path / "status.json", self._status | process)
 
 
+@contextmanager
+def holding(disks: Disks) -> Iterator[None]:
+    """Lock a folder that lies outside the run's."""
+    lock = _take_lock(disks)
+    try:
+        yield
+    finally:
+        if disks.is_writer:
+            lock.release()
+
+
+def _take_lock(disks: Disks) -> FolderLock:
+    lock = FolderLock(disks.folder)
+    holders = disks.on_each("locking the output folder", lock.try_acquire)
+    if holder := next(filter(None, holders.values()), None):
+        if disks.is_writer and not holders[disks.job.rank]:
+            lock.release()
+        message = (
+            f"{disks.folder} is in use by another job: {holder}. "
+            "Wait for it, end it, or choose another --output_folder."
+        )
+        disks.job.raise_together(JobError(message))
+    return lock
+
+
 def set_aside(folder: Path, paths: list[Path]) -> None:
     """Move files of `folder` to a new `previous/N` in it."""
-    if paths := [path for path in paths if not path.name.startswith(".")]:
+    if paths:
         taken = [int(path.name) for path in folder.glob("previous/*") if path.name.isdecimal()]
         target = folder / "previous" / str(max(taken, default=0) + 1)
         target.mkdir(parents=True)

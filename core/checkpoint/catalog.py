@@ -4,10 +4,10 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from motet.utils.errors import InputError
 from motet.utils.files import sha256_of
@@ -22,6 +22,25 @@ class DamagedError(InputError):
     """A checkpoint is not as it was written."""
 
 
+class Goal(NamedTuple):
+    """A score to be good at, with the sign that makes lower better."""
+
+    key: str
+    sign: int
+
+    def cost(self, scores: Mapping[str, Any]) -> float:
+        return float(self.sign * scores[self.key])
+
+
+LOSS = Goal("loss", 1)
+
+
+def goal_of(min_key: str | None, max_key: str | None) -> Goal | None:
+    if min_key and max_key:
+        raise InputError("Give min_key or max_key, not both.")
+    return Goal(min_key, 1) if min_key else Goal(max_key, -1) if max_key else None
+
+
 @dataclass(frozen=True)
 class Ranking:
     """The scores by which checkpoints compete, and how many winners are kept for each."""
@@ -31,13 +50,17 @@ class Ranking:
     keep: int = 1
 
     @property
-    def goals(self) -> list[tuple[str, int]]:
-        """Each key with the sign that makes lower better. The first is the main one."""
-        return [(key, 1) for key in self.min_keys] + [(key, -1) for key in self.max_keys]
+    def goals(self) -> list[Goal]:
+        """The first is the main one."""
+        return [Goal(key, 1) for key in self.min_keys] + [Goal(key, -1) for key in self.max_keys]
 
-    @property
-    def goals_or_loss(self) -> list[tuple[str, int]]:
-        return self.goals or [("loss", 1)]
+    def goals_in(self, scores: Iterable[Mapping[str, Any]]) -> list[Goal]:
+        """Those that were reported, or else the loss: a misspelt key must not lose the best."""
+        reported = {key for entry in scores for key in entry}
+        return [goal for goal in self.goals if goal.key in reported] or [LOSS]
+
+    def goals_among(self, checkpoints: Iterable["Checkpoint"]) -> list[Goal]:
+        return self.goals_in(checkpoint.meta for checkpoint in checkpoints)
 
     def __or__(self, other: "Ranking") -> "Ranking":
         return Ranking(
@@ -63,6 +86,11 @@ class Checkpoint:
     @property
     def order(self) -> tuple[int, int]:
         return self.restart, self.number
+
+    @property
+    def is_from_fit(self) -> bool:
+        """Only these hold a place in training."""
+        return "end_of_epoch" in self.meta and "optimizer_step" in self.meta
 
     def on_disk(self, folder: Path) -> "Checkpoint":
         """Nodes may know the folder under different paths."""
@@ -100,6 +128,11 @@ def committed_in(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: order_of(path.name))
 
 
+def unfinished_in(folder: Path) -> list[Path]:
+    """Those on their way in or out, oldest first."""
+    return sorted(folder.glob(".tmp-*ckpt-*"), key=lambda path: order_of(path.name))
+
+
 def read_manifest(path: Path) -> Checkpoint:
     try:
         fields = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
@@ -133,27 +166,28 @@ def is_score(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def best_first(checkpoints: Iterable[Checkpoint], key: str, sign: int) -> list[Checkpoint]:
+def best_first(checkpoints: Iterable[Checkpoint], goal: Goal) -> list[Checkpoint]:
     """Those that have the score. Of equal scores the later wins, since it has trained longer."""
-    scored = [c for c in sorted(checkpoints, key=lambda c: c.order) if is_score(c.meta.get(key))]
+    scored = [c for c in checkpoints if is_score(c.meta.get(goal.key))]
+    scored.sort(key=lambda c: c.order)
     # A stale disk may bring back an epoch that was since done again.
     distinct = {(c.meta.get("epoch"), c.meta.get("optimizer_step", c.order)): c for c in scored}
-    return sorted(distinct.values(), key=lambda c: (sign * c.meta[key], -c.restart, -c.number))
+    return sorted(distinct.values(), key=lambda c: (goal.cost(c.meta), -c.restart, -c.number))
 
 
 def preferred_first(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     """The best by the run's own main key, then the rest from the newest."""
-    goals = checkpoints[-1].ranking.goals if checkpoints else []
-    best = best_first(checkpoints, *goals[0]) if goals else []
+    ranking = checkpoints[-1].ranking if checkpoints else Ranking()
+    best = best_first(checkpoints, ranking.goals_among(checkpoints)[0]) if ranking.goals else []
     return best + [c for c in reversed(checkpoints) if c not in best]
 
 
 def worth_keeping(
     checkpoints: list[Checkpoint], ranking: Ranking, every: int | None
 ) -> list[Checkpoint]:
-    kept = checkpoints[-NEWEST_KEPT:]
-    for goal in ranking.goals_or_loss:
-        kept += best_first(checkpoints, *goal)[: ranking.keep]
+    kept = checkpoints[-NEWEST_KEPT:] + [c for c in checkpoints if c.is_from_fit][-NEWEST_KEPT:]
+    for goal in ranking.goals_among(checkpoints):
+        kept += best_first(checkpoints, goal)[: ranking.keep]
 
     def is_milestone(meta: dict[str, Any]) -> bool:
         return bool(every and meta.get("end_of_epoch") and meta.get("epoch", 1) % every == 0)

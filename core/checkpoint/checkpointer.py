@@ -1,31 +1,20 @@
 """The user's handle on a run's checkpoints."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from motet.core.checkpoint import catalog, states
+from motet.core.checkpoint.archive import Archive, SaveRequest
 from motet.core.checkpoint.catalog import Checkpoint, Ranking
-from motet.core.checkpoint.contents import Contents, Stored
-from motet.core.checkpoint.shelf import Shelf
+from motet.core.checkpoint.contents import Stored
 from motet.core.records import as_json
 from motet.utils.distributed.guard import calling_line
 from motet.utils.distributed.job import Job, current_job
-from motet.utils.errors import InputError, did_you_mean
+from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
-logger = logging.getLogger(__name__)
 Keys = str | Iterable[str] | None
-
-
-@dataclass(frozen=True)
-class SaveRequest:
-    call: str
-    meta: dict[str, Any]
-    ranking: Ranking
 
 
 class Checkpointer:
@@ -47,21 +36,16 @@ class Checkpointer:
         keep_every: int | None = None,
         exclude: Iterable[Any] = (),
     ) -> None:
-        for name, count in ("keep_best", keep_best), ("keep_every", keep_every or 1):
-            if not isinstance(count, int) or count < 1:
-                raise InputError(
-                    f"Checkpointer's {name} must be a whole number above 0: {count!r}."
-                )
-        self.checkpoints_dir = Path(checkpoints_dir)
-        self.ranking = Ranking(_as_list(min_keys), _as_list(max_keys), keep_best)
-        self.keep_every = keep_every
         self.exclude = _as_list(exclude)
         self.recoverables: dict[str, Any] = {}
         self.add_recoverables(recoverables or {})
-        # A Brain puts its own in their place.
-        self._objects: Callable[[], Mapping[str, Any]] = lambda: self.recoverables
-        self._defer: Callable[[SaveRequest], None] | None = None
-        self._shelf: Shelf | None = None
+        ranking = Ranking(_as_list(min_keys), _as_list(max_keys), _count("keep_best", keep_best))
+        every = _count("keep_every", keep_every) if keep_every else None
+        self._archive = Archive(Path(checkpoints_dir), ranking, every)
+
+    @property
+    def checkpoints_dir(self) -> Path:
+        return self._archive.folder
 
     def add_recoverable(self, name: str, obj: Any) -> None:
         if not states.is_stateful(obj):
@@ -95,7 +79,8 @@ class Checkpointer:
         max_keys: Keys = None,
     ) -> Checkpoint | None:
         """Like `save_checkpoint`, and from now on keep the best by these keys too."""
-        ranking = Ranking(_as_list(min_keys), _as_list(max_keys), num_to_keep)
+        count = _count("num_to_keep", num_to_keep)
+        ranking = Ranking(_as_list(min_keys), _as_list(max_keys), count)
         return self._request("save_and_keep_only", meta, name, ranking)
 
     def list_checkpoints(self) -> list[Checkpoint]:
@@ -105,81 +90,66 @@ class Checkpointer:
     def recover_if_possible(
         self, *, min_key: str | None = None, max_key: str | None = None
     ) -> Checkpoint | None:
-        """Load the best checkpoint by a key, or else the newest, if there is any."""
-        job = self._job("recover_if_possible")
+        """Load the best checkpoint by a key, or else the newest, if there is any.
+
+        `fit` resumes by itself. In its hooks, a call without a key does nothing, and one with a
+        key goes back to that checkpoint's state while the run's counters go on.
+        """
+        job, goal = _whole_job("recover_if_possible"), catalog.goal_of(min_key, max_key)
+        trainer = self._archive.trainer
+        if trainer and trainer.is_training and not goal:
+            return None
         job.agree("recover_if_possible")
-        for checkpoint in self._choose(min_key, max_key, count=1):
+        for checkpoint in self._archive.choose(goal):
             stored = Stored(checkpoint.path)
             for name, target in self._objects().items():
+                if name not in stored and name in self.recoverables:
+                    raise InputError(f"{checkpoint.path} holds no '{name}'.")
                 if name in stored:
                     states.restore(job, stored, name, target)
-                elif name in self.recoverables:
-                    raise InputError(f"{checkpoint.path} holds no '{name}'.")
             return checkpoint
         return None
+
+    def _objects(self) -> Mapping[str, Any]:
+        trainer = self._archive.trainer
+        return trainer.learned_objects() if trainer else self.recoverables
 
     def _request(
         self, call: str, meta: Mapping[str, Any] | None, name: str | None, ranking: Ranking
     ) -> Checkpoint | None:
-        job = self._job(call)
+        job, archive = _whole_job(call), self._archive
         stored_meta = as_json({**(meta or {}), **({"name": name} if name else {})}, "meta")
-        if self._defer:
-            self._defer(SaveRequest(f"{call} at {calling_line()}", stored_meta, ranking))
+        if archive.trainer and archive.trainer.is_training:
+            request = SaveRequest(f"{call} at {calling_line()}", stored_meta, ranking)
+            archive.trainer.save_after_hook(request)
             return None
         job.agree(call)
-        self.ranking |= ranking
-        self._start_save(states.capture(job, self._objects()), job.broadcast(call, stored_meta))
-        self._commit()
-        self._open().wait_for_sweep()
-        return self._open().checkpoints[-1]
+        archive.ranking |= ranking
+        archive.start_save(states.capture(job, self._objects()), job.broadcast(call, stored_meta))
+        archive.commit()
+        archive.shelf.wait_for_threads()
+        return archive.shelf.checkpoints[-1]
 
-    def _job(self, call: str) -> Job:
-        job = current_job()
-        if job.inside:
-            raise InputError(
-                f"{call} can't be called inside {job.inside}, which only some ranks run. "
-                "Call it on every rank: the checkpointer chooses its own writers."
-            )
-        return job
 
-    def _open(self, afresh: bool = False) -> Shelf:
-        if self._shelf is None or afresh:
-            self._job("A checkpointer")
-            self._shelf = Shelf(self.checkpoints_dir)
-            if self._shelf.checkpoints:
-                # Keys that a hook named must hold before that hook runs again.
-                self.ranking |= self._shelf.checkpoints[-1].ranking
-        return self._shelf
+def archive_of(checkpointer: Checkpointer) -> Archive:
+    """For the Brain, which shares it."""
+    return checkpointer._archive
 
-    def _start_save(self, contents: Contents, meta: dict[str, Any]) -> None:
-        self._open().start_save(contents, meta, self.ranking)
 
-    def _commit(self) -> None:
-        self._open().commit(self.keep_every)
+def _whole_job(call: str) -> Job:
+    job = current_job()
+    if job.inside:
+        raise InputError(
+            f"{call} can't be called inside {job.inside}, which only some ranks run. "
+            "Call it on every rank: the checkpointer chooses its own writers."
+        )
+    return job
 
-    def _choose(self, min_key: str | None, max_key: str | None, count: int) -> list[Checkpoint]:
-        """The best that are whole, or else the newest, now on every disk."""
-        if min_key and max_key:
-            raise InputError("Give min_key or max_key, not both.")
-        shelf = self._open()
-        if key := min_key or max_key:
-            ranked = catalog.best_first(shelf.checkpoints, key, 1 if min_key else -1)
-            if best := list(islice(shelf.whole(ranked), count)):
-                return best
-            self._check_key(key, shelf)
-        newest = shelf.newest()
-        return list(islice(shelf.whole(reversed(shelf.checkpoints)), count)) if newest else []
 
-    def _check_key(self, key: str, shelf: Shelf) -> None:
-        known = {name for checkpoint in shelf.checkpoints for name in checkpoint.meta}
-        if key not in known and "loss" in known:
-            message = (
-                f"No checkpoint has a score '{key}'.{did_you_mean(key, known)} "
-                "Scores are what on_stage_end returns for the validation stage."
-            )
-            shelf.job.raise_together(InputError(message))
-        if known:
-            logger.info("No whole checkpoint has a score '%s', so the newest stands in.", key)
+def _count(name: str, value: Any) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise InputError(f"Checkpointer's {name} must be a whole number above 0: {value!r}.")
+    return value
 
 
 def _as_list(values: Any) -> list[Any]:

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,17 @@ _DTYPES = {
     torch.float32: "F32",
     torch.float64: "F64",
 }
+
+
+@dataclass
+class OnDevice:
+    """A tensor that is to come back on the accelerator, since no module will move it there."""
+
+    tensor: torch.Tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another rank has another GPU."""
+        return OnDevice, (self.tensor.detach().cpu(),)
 
 
 class Contents:
@@ -68,6 +80,8 @@ class Contents:
                 return {"$complex": self._encode(parts, where)}
             if value.dtype in _DTYPES:
                 return {"$tensor": self._add(value, where)}
+        if isinstance(value, OnDevice):
+            return {"$on device": self._encode(value.tensor, where)}
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
             tag = "$array" if isinstance(value, np.ndarray) else "$number"
             return {tag: self._encode(torch.from_numpy(np.array(value, order="C")), where)}
@@ -141,6 +155,7 @@ class Stored:
             yield {
                 # A mapped tensor would keep a pruned checkpoint's space in use.
                 "$tensor": lambda key: file.get_tensor(key).clone(),
+                "$on device": _to_accelerator,
                 "$complex": torch.view_as_complex,
                 "$array": torch.Tensor.numpy,
                 "$number": lambda tensor: tensor.numpy()[()],
@@ -158,6 +173,12 @@ def write_file(path: Path, pieces: Iterable[Any]) -> dict[str, Any]:
         file.flush()
         os.fsync(file.fileno())
         return {"bytes": file.tell(), "sha256": digest.hexdigest()}
+
+
+def _to_accelerator(tensor: torch.Tensor) -> torch.Tensor:
+    if torch.cuda.is_initialized():
+        return tensor.cuda()
+    return tensor.to("mps") if torch.backends.mps.is_available() else tensor
 
 
 def _bytes_of(tensor: torch.Tensor) -> memoryview:

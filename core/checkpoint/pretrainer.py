@@ -85,7 +85,9 @@ def load_weights(module: nn.Module, source: PathLike, name: str = "") -> Transfe
             else:
                 transfer.loaded.append(key)
         transfer.unused = [key for key in weights if key not in own]
-        if not transfer.loaded:
+        # A fixed table or a counter fits almost any model.
+        learned = dict(module.named_parameters(remove_duplicate=False)) or own
+        if not learned.keys() & transfer.loaded:
             raise InputError(
                 f"Nothing in {source} fits {name or 'the model'}: {transfer}. "
                 "Check the path, and that the modules have the same names."
@@ -131,12 +133,13 @@ def find_whole(source: Path) -> catalog.Checkpoint | None:
 
 
 def module_weights(stored: Stored) -> dict[str, torch.Tensor]:
-    """Named as in the `state_dict` of a Brain's `modules`."""
+    """Named as in the `state_dict` of a Brain's `modules`, or of a Checkpointer's recoverables."""
+    names = [name for name in stored.names if name.startswith(MODULES)] or stored.names
     return {
         f"{name.removeprefix(MODULES)}.{key}": tensor
-        for name in stored.names
-        if name.startswith(MODULES)
-        for key, tensor in _only_tensors(stored.read(name)).items()
+        for name in names
+        if isinstance(state := stored.read(name), Mapping)
+        for key, tensor in _only_tensors(state).items()
     }
 
 

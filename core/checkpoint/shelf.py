@@ -7,7 +7,8 @@ import logging
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Thread
@@ -23,6 +24,8 @@ from motet.utils.files import sync, temporary_name
 from motet.utils.logs import ON_ALL_RANKS
 
 logger = logging.getLogger(__name__)
+# The other ranks wait to hear of a crash.
+SECONDS_AFTER_CRASH = 2
 
 
 @dataclass
@@ -33,13 +36,16 @@ class Pending:
 
 
 class Shelf:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, salvage: bool) -> None:
         self.folder = folder
         self.disks = find_disks(folder, "opening the checkpoints")
         self.job = self.disks.job
         self._pending: Pending | None = None
         self._sweeper: Thread | None = None
         self._whole: set[str] = set()
+        self._damaged: dict[str, str] = {}
+        if salvage:
+            self.disks.on_each("finishing the last save", self._salvage)
         self._survey()
 
     def whole(self, candidates: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
@@ -48,9 +54,9 @@ class Shelf:
             if self._make_whole(checkpoint):
                 yield checkpoint
 
-    def newest(self) -> Checkpoint | None:
+    def newest(self, candidates: list[Checkpoint]) -> Checkpoint | None:
         """None only if the run has never committed one."""
-        newest = next(self.whole(reversed(self.checkpoints)), None)
+        newest = next(self.whole(reversed(candidates)), None)
         if newest is None and self._damaged:
             problems = "".join(f"\n  {name}: {problem}" for name, problem in self._damaged.items())
             message = (
@@ -75,10 +81,6 @@ class Shelf:
             Thread(target=self._write, args=[self._pending, contents], daemon=True).start()
 
     @property
-    def has_pending(self) -> bool:
-        return self._pending is not None
-
-    @property
     def is_writing(self) -> bool:
         """On this rank. Not a collective."""
         return bool(self._pending and self.disks.is_writer and not self._pending.written.done())
@@ -101,9 +103,35 @@ class Shelf:
         )
         self.disks.on_each("pruning checkpoints", self._prune)
 
-    def wait_for_sweep(self) -> None:
+    def clear_leftovers(self) -> None:
+        """Free the space of saves that were cut short."""
+        newest = max((checkpoint.order for checkpoint in self.checkpoints), default=(0, 0))
+
+        def clear() -> list[str]:
+            leftovers = catalog.unfinished_in(self.folder)
+            _delete(leftovers)
+            return [path.name for path in leftovers if catalog.order_of(path.name) > newest]
+
+        if any(self.disks.on_each("clearing unfinished saves", clear).values()):
+            logger.warning("The last save was cut short, and is dropped.", extra=ON_ALL_RANKS)
+
+    def wait_for_threads(self) -> None:
+        """Not a collective. After a crash, the next start can use a write that ends in time."""
+        if self._pending and self.is_writing:
+            wait([self._pending.written], None if self.job.size == 1 else SECONDS_AFTER_CRASH)
         if self._sweeper:
             self._sweeper.join()
+
+    def _salvage(self) -> None:
+        """A job may die when a save is written in full, but not yet named."""
+        committed = catalog.committed_in(self.folder)
+        newest = catalog.order_of(committed[-1].name) if committed else (0, 0)
+        for path in catalog.unfinished_in(self.folder):
+            if (order := catalog.order_of(path.name)) > newest:
+                with suppress(DamagedError):
+                    catalog.read_manifest(path).verify()
+                    path.rename(self.folder / catalog.name_for(*order))
+                    newest = order
 
     def _survey(self) -> None:
         def look() -> dict[str, Checkpoint | str]:
@@ -111,20 +139,18 @@ class Shelf:
                 path.name: _manifest_or_problem(path) for path in catalog.committed_in(self.folder)
             }
 
-        self._damaged: dict[str, str] = {}
-        found: dict[str, Checkpoint] = {}
         listings = self.disks.on_each("listing the checkpoints", look).values()
         entries = [entry for listing in listings for entry in listing.items()]
-        for _, entry in entries:
-            if isinstance(entry, Checkpoint):
-                found.setdefault(entry.token, entry.on_disk(self.folder))
-        self.checkpoints = sorted(found.values(), key=lambda c: (c.order, c.token))
-        readable = {checkpoint.path.name for checkpoint in self.checkpoints}
+        readable = [entry for _, entry in entries if isinstance(entry, Checkpoint)]
+        # Disks that were in different jobs may have given one name to two saves.
+        readable.sort(key=lambda c: (c.order, c.meta.get("optimizer_step", 0), c.token))
+        by_name = {checkpoint.path.name: checkpoint for checkpoint in readable}
+        self.checkpoints = [checkpoint.on_disk(self.folder) for checkpoint in by_name.values()]
         for name, entry in dict(entries).items():
-            if name not in readable:
+            if name not in by_name:
                 self._note_damage(name, str(entry))
 
-        run_ids = sorted({checkpoint.run_id for checkpoint in self.checkpoints})
+        run_ids = sorted({checkpoint.run_id for checkpoint in readable})
         if len(run_ids) > 1:
             message = (
                 f"The disks behind {self.folder} hold checkpoints of different runs "
@@ -166,7 +192,8 @@ class Shelf:
 
     def _write(self, pending: Pending, contents: Contents) -> None:
         try:
-            self.wait_for_sweep()  # The space that it frees may be needed.
+            if self._sweeper:
+                self._sweeper.join()  # The space that it frees may be needed.
             pending.temporary.mkdir(parents=True)
             checkpoint = replace(pending.checkpoint, files=contents.write(pending.temporary))
             write_file(pending.temporary / catalog.MANIFEST, [checkpoint.manifest_text().encode()])
@@ -189,22 +216,9 @@ class Shelf:
                 continue
             aside = path.with_name(f"damaged-{path.name}-{secrets.token_hex(2)}")
             path.rename(aside if path.name in self._damaged else temporary_name(path))
-        self._sweeper = Thread(
-            target=_delete, args=[list(self.folder.glob(".tmp-*ckpt-*"))], daemon=True
-        )
+        leftovers = catalog.unfinished_in(self.folder)
+        self._sweeper = Thread(target=_delete, args=[leftovers], daemon=True)
         self._sweeper.start()
-
-    def clear_leftovers(self) -> None:
-        """Free the space of saves that were cut short."""
-
-        def clear() -> None:
-            leftovers = list(self.folder.glob(".tmp-*ckpt-*"))
-            if leftovers:
-                logger.warning("Dropping a save that was cut short: %s.", leftovers[0])
-            _delete(leftovers)
-
-        self.wait_for_sweep()
-        self.disks.on_each("clearing unfinished saves", clear)
 
 
 def _delete(folders: list[Path]) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from motet.core.checkpoint.contents import Contents, Stored
+from motet.core.checkpoint.contents import Contents, OnDevice, Stored
 from motet.utils.distributed.job import Job
 from motet.utils.errors import InputError
 
@@ -41,54 +41,40 @@ def state_of(value: Any) -> Any:
 def capture(job: Job, objects: Mapping[str, Any], partial: Iterable[str] = ()) -> Contents:
     """A collective. Of the objects named in `partial`, every rank holds a part of its own."""
     states = {name: state_of(value) for name, value in objects.items()}
-    if job.size > 1:
-        own = [name for name, value in objects.items() if not is_replicated(value)]
-        digests = job.gather(
-            "taking the state", {name: Contents({name: states[name]}).digest() for name in own}
-        )
-        differing = {
-            name
-            for other in digests
-            for name, digest in other.items()
-            if digests[0].get(name) != digest
-        } | {name for other in digests for name in digests[0] if name not in other}
-        differing |= set(partial)
-        by_rank = job.gather(
-            "taking the state", {name: on_host(states[name]) for name in own if name in differing}
-        )
-        for name in sorted(differing):
-            first, *rest = (states_of_rank.get(name) for states_of_rank in by_rank)
-            states[name], states[name + OTHER_RANKS] = first, rest
+    own = {
+        name: map_tensors(states[name], _remembering_device)
+        for name, value in objects.items()
+        if not is_replicated(value)
+    }
+    states.update(own)
+    differing = _differing_between_ranks(job, own) | set(partial)
+    by_rank = job.gather("taking the state", {name: own[name] for name in differing & own.keys()})
+    for name in sorted(set().union(*by_rank)):
+        first, *rest = (states_of_rank.get(name) for states_of_rank in by_rank)
+        states[name], states[name + OTHER_RANKS] = first, rest
     return Contents(states)
 
 
 def restore(
     job: Job, stored: Stored, name: str, target: Any, edit: Callable[[Any], Any] | None = None
 ) -> None:
-    state = state_for_rank(job, stored, name, target)
-    load_into(target, edit(state) if edit else state, name)
-    if is_metric(target) and job.rank == 0:
-        others = stored.read(name + OTHER_RANKS) if name + OTHER_RANKS in stored else []
-        if len(others) + 1 != job.size:
-            for state in filter(None, others):
-                target.merge(state)
+    """On another number of ranks, rank 0 takes over all parts of a metric."""
+    others = _other_ranks(stored, name)
+    if is_metric(target) and others is not None and len(others) + 1 != job.size:
+        target.clear()
+        for state in filter(None, [stored.read(name), *others] if job.rank == 0 else []):
+            target.merge(state)
+    elif (state := read_own(job, stored, name)) is not None:
+        load_into(target, edit(state) if edit else state, name)
 
 
-def state_for_rank(job: Job, stored: Stored, name: str, target: Any) -> Any:
-    """On another number of ranks, rank 0 takes over all metrics, and all take its other state."""
-    if job.rank == 0:
-        return stored.read(name)
-    others = stored.read(name + OTHER_RANKS) if name + OTHER_RANKS in stored else []
-    if len(others) + 1 == job.size:
-        return others[job.rank - 1]
-    return None if is_metric(target) else stored.read(name)
+def read_own(job: Job, stored: Stored, name: str) -> Any:
+    """This rank's state, or on another number of ranks, rank 0's."""
+    others = _other_ranks(stored, name) if job.rank else None
+    return others[job.rank - 1] if others and len(others) + 1 == job.size else stored.read(name)
 
 
 def load_into(target: Any, state: Any, name: str) -> None:
-    if state is None:
-        if is_metric(target):
-            target.clear()
-        return
     if isinstance(target, nn.Module):
         current = target.state_dict()
         if difference := shape_difference(shapes_of(state), shapes_of(current)):
@@ -156,6 +142,23 @@ def map_tensors(state: Any, change: Callable[[torch.Tensor], Any]) -> Any:
 def parameters_of(optimizers: Iterable[Optimizer]) -> Sequence[torch.Tensor]:
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     return list({id(p): p for group in groups for p in group["params"]}.values())
+
+
+def _remembering_device(tensor: torch.Tensor) -> Any:
+    return tensor if tensor.device.type == "cpu" else OnDevice(tensor)
+
+
+def _differing_between_ranks(job: Job, states: Mapping[str, Any]) -> set[str]:
+    if job.size == 1:
+        return set()
+    own = {name: Contents({name: state}).digest() for name, state in states.items()}
+    by_rank = job.gather("taking the state", own)
+    names = set().union(*by_rank)
+    return {name for name in names if len({digests.get(name) for digests in by_rank}) > 1}
+
+
+def _other_ranks(stored: Stored, name: str) -> list[Any] | None:
+    return stored.read(name + OTHER_RANKS) if name + OTHER_RANKS in stored else None
 
 
 def _match_layouts(optimizer: Optimizer) -> None:

@@ -13,7 +13,8 @@ from motet.core.agreement import require_same
 from motet.core.metrics import Mean
 from motet.core.records import PLACE_KEYS, Record, as_json
 from motet.core.run_folder import RunFolder
-from motet.core.training.holdings import Holdings, UserState
+from motet.core.training.attributes import UserState
+from motet.core.training.holdings import Holdings
 from motet.core.training.journal import Journal, Meter
 from motet.core.training.keeper import Keeper
 from motet.core.training.loader import Loader, Share
@@ -55,6 +56,8 @@ class Engine:
             "loss_scale": self.updater.loss_scale,
         }
         folder = run.path if run else getattr(brain.hparams, "output_folder", None)
+        if folder and not run and self.options.debug:
+            folder = Path(folder, "debug")
         loggers = getattr(brain.hparams, "loggers", None) or ()
         self.journal = Journal(job, Path(folder) if folder else None, loggers)
         self.keeper = Keeper(self, brain.checkpointer) if brain.checkpointer else None

@@ -1,20 +1,19 @@
 """Finds what a Brain holds: its modules, its YAML, its attributes, and their dicts and lists."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from inspect import isfunction
 from typing import Any
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from motet.core.checkpoint.contents import Contents
 from motet.core.checkpoint.states import is_metric, is_stateful, parameters_of
 from motet.utils.errors import InputError
 
 _ATOMS = (str, int, float, bytes, type(None), type, torch.Tensor)
-# Larger attributes are intermediate results, not state.
-MOST_ATTRIBUTE_ELEMENTS = 100_000
 
 
 @dataclass
@@ -24,6 +23,7 @@ class Holdings:
     stateful: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # Of tokenizers and the like.
+    unreachable: dict[str, Any] = field(default_factory=dict)  # With state outside `state_dict`.
 
     @classmethod
     def find(cls, roots: Iterable[tuple[str, Any]]) -> "Holdings":
@@ -37,6 +37,8 @@ class Holdings:
                         f"{name} is a {type(value).__name__}, which has `summarize` but can't be "
                         "merged across ranks. Use a motet.core.metrics.Metric, or subclass it."
                     )
+                elif _has_speechbrains_saver(type(value)):  # type: ignore[arg-type]
+                    holdings.unreachable[name] = value
                 elif isinstance(value, nn.Module):
                     # A list of modules that were found already brings nothing new.
                     own = {id(entry) for entry in value.state_dict(keep_vars=True).values()}
@@ -79,41 +81,7 @@ def _walk(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-class UserState:
-    """Presents a Brain's `state` dict as a stateful object."""
-
-    def __init__(self, brain: Any) -> None:
-        self.brain = brain
-
-    def state_dict(self) -> dict[str, Any]:
-        return dict(self.brain.state)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.brain.state.clear()
-        self.brain.state.update(state)
-
-
-class HookAttributes:
-    """The plain attributes that don't exist until a hook sets them.
-
-    Recipes keep `self.train_loss` at the end of training and read it at the end of validation.
-    A run that resumed in between would lack it.
-    """
-
-    def __init__(self, brain: Any) -> None:
-        self.brain, self.others = brain, set(dir(brain))
-
-    def state_dict(self) -> dict[str, Any]:
-        added = {name: value for name, value in vars(self.brain).items() if name not in self.others}
-        return {name: value for name, value in added.items() if _is_plain(value)}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        vars(self.brain).update({name: state[name] for name in state.keys() - self.others})
-
-
-def _is_plain(value: Any) -> bool:
-    try:
-        tensors = Contents({"": value}).tensors.values()
-    except InputError:
-        return False
-    return sum(tensor.numel() for tensor in tensors) <= MOST_ATTRIBUTE_ELEMENTS
+@cache
+def _has_speechbrains_saver(kind: type) -> bool:
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    return any(hasattr(member, "_speechbrain_saver") for member in members if isfunction(member))

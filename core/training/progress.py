@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from motet.core.checkpoint.catalog import is_score
+from motet.core.checkpoint.catalog import Goal, is_score
 from motet.core.records import Record
 from motet.utils.errors import InputError
 
@@ -52,13 +52,32 @@ class Progress:
     stop_requested_under: int | None = None  # The limit of epochs. Another limit lifts the stop.
     history: list[Record] = field(default_factory=list)
 
+    @property
+    def is_between_epochs(self) -> bool:
+        return self.stage == Stage.TRAIN.value and not self.begun
+
+    @property
+    def last_epoch(self) -> int:
+        """The last with a finished stage, or 0."""
+        return int(self.history[-1]["epoch"]) if self.history else 0
+
+    @property
+    def validations(self) -> list[Record]:
+        return [record for record in self.history if record["stage"] == Stage.VALID.value]
+
+    def best(self, goal: Goal) -> list[Record]:
+        """The validations that share the best score, oldest first."""
+        scored = [record for record in self.validations if is_score(record.get(goal.key))]
+        lowest = min(map(goal.cost, scored), default=None)
+        return [record for record in scored if goal.cost(record) == lowest]
+
+    def begin_fit(self, epochs_done: int) -> None:
+        """A second `fit` goes on counting steps and scores."""
+        fresh = Progress(epochs_done, optimizer_step=self.optimizer_step, history=self.history)
+        self.load_state_dict(vars(fresh))
+
     def move_to(self, stage: Stage, batch: int = 0) -> None:
         self.stage, self.begun, self.batch = stage.value, False, batch
-
-    def scores(self, key: str) -> list[Record]:
-        """The validation records that have this score."""
-        records = (record for record in self.history if record["stage"] == Stage.VALID.value)
-        return [record for record in records if is_score(record.get(key))]
 
     def state_dict(self) -> dict[str, Any]:
         return copy.deepcopy(vars(self))

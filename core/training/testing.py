@@ -1,15 +1,25 @@
-"""One call of `evaluate`."""
+"""One call of `evaluate`: choosing the weights, and scoring them."""
 
 import logging
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from motet.core.checkpoint.pretrainer import load_weights
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from motet.core.checkpoint import states
+from motet.core.checkpoint.catalog import LOSS, Checkpoint, Goal, goal_of, is_score
+from motet.core.checkpoint.contents import Stored
+from motet.core.checkpoint.pretrainer import MODULES, load_weights
 from motet.core.records import Record
+from motet.core.training.changes import Changes
 from motet.core.training.engine import Engine
-from motet.core.training.progress import Stage
+from motet.core.training.keeper import Keeper
+from motet.core.training.progress import Progress, Stage
 from motet.core.training.replicas import Replicas
+from motet.core.training.setup import SETUP, Setup
 from motet.utils.errors import InputError
 from motet.utils.logs import ON_ALL_RANKS
 
@@ -18,32 +28,17 @@ logger = logging.getLogger(__name__)
 
 def load_best(engine: Engine, min_key: str | None, max_key: str | None, average: int) -> Record:
     """Returns the place in training that the weights are from."""
-    options, keeper = engine.options, engine.keeper
-    best = keeper and keeper.load_for_evaluation(min_key, max_key, average, engine.has_trained)
-    if not best and not engine.has_trained:
-        if options.init_from:
-            load_weights(engine.brain.modules, options.init_from)
-        elif options.test_only and keeper:
-            message = (
-                f"--test_only found no checkpoint in {keeper.checkpointer.checkpoints_dir}. "
-                "Train first, or name the run with --output_folder or its weights with --init_from."
-            )
-            engine.job.raise_together(InputError(message))
+    if not isinstance(average, int) or average < 1:
+        raise InputError(f"The number of checkpoints to average must be 1 or more: {average!r}.")
+    keeper, progress = engine.keeper, engine.progress
+    place = {"epoch": progress.last_epoch or None, "optimizer_step": progress.optimizer_step}
+    if keeper and (chosen := _choose(keeper, goal_of(min_key, max_key), average)):
+        _load(keeper, [Stored(checkpoint.path) for checkpoint in chosen])
+        place = {key: chosen[0].meta.get(key) for key in place}
+    elif not engine.has_trained:
+        _load_without_checkpoint(engine)
     Replicas(engine.job, engine.holdings().modules).make_equal()
-    if not best:
-        history = engine.progress.history
-        epoch = history[-1]["epoch"] if history else None
-        return {"epoch": epoch, "optimizer_step": engine.progress.optimizer_step}
-    if key := min_key or max_key:
-        sign, records = 1 if min_key else -1, engine.progress.scores(key)
-        if key in best.meta and any(sign * r[key] < sign * best.meta[key] for r in records):
-            logger.warning(
-                "An epoch with a better %s is no longer there. To keep the best, name that key "
-                "in the Checkpointer's min_keys or max_keys.",
-                key,
-                extra=ON_ALL_RANKS,
-            )
-    return {key: best.meta.get(key) for key in ("epoch", "optimizer_step")}
+    return place
 
 
 def run_test(
@@ -55,3 +50,72 @@ def run_test(
             for _ in engine.evaluation_steps(loader, Stage.TEST, 0, meter):
                 pass
             return engine.end_stage(Stage.TEST, None, meter, place)
+
+
+def _choose(keeper: Keeper, goal: Goal | None, count: int) -> list[Checkpoint]:
+    archive = keeper.archive
+    if not keeper.engine.has_trained:
+        archive.open()
+    if goal is None and archive.ranking.goals:
+        goal = archive.ranking.goals_among(archive.shelf.checkpoints)[0]
+    if goal is None and count > 1:
+        goal = LOSS
+    chosen = archive.choose(goal, count)
+    epochs = ", ".join(str(checkpoint.meta.get("epoch")) for checkpoint in chosen)
+    if len(chosen) > 1:
+        logger.info("Evaluating the average of the weights of epochs %s.", epochs)
+    elif chosen:
+        logger.info("Evaluating %s, of epoch %s.", chosen[0].path.name, epochs)
+    if goal and chosen and _better_were_pruned(keeper.engine.progress, goal, chosen, count):
+        logger.warning(
+            "Not all of the best %d by %s were kept. Give the Checkpointer keep_best: %d, and "
+            "that key in its min_keys or max_keys.",
+            count,
+            goal.key,
+            count,
+            extra=ON_ALL_RANKS,
+        )
+    return chosen
+
+
+def _better_were_pruned(
+    progress: Progress, goal: Goal, chosen: list[Checkpoint], count: int
+) -> bool:
+    def best_among(records: list[Record]) -> list[float]:
+        return sorted(goal.cost(r) for r in records if is_score(r.get(goal.key)))[:count]
+
+    ever, kept = best_among(progress.validations), best_among([each.meta for each in chosen])
+    return len(kept) < len(ever) or any(a < b for a, b in zip(ever, kept, strict=False))
+
+
+def _load(keeper: Keeper, stored: list[Stored]) -> None:
+    """Modules get the mean of all, and other objects the state of the first."""
+    engine, best, objects = keeper.engine, stored[0], keeper.learned_objects()
+    if SETUP in best:
+        now = Setup(fingerprints=engine.holdings().fingerprints)
+        changes = Changes(Setup(**best.read(SETUP)), now)
+        changes.compare_text()
+        changes.compare_names(
+            *([n for n in names if n.startswith(MODULES)] for names in (best.names, objects))
+        )
+        changes.settle(engine.job, engine.options, best.folder)
+    if not engine.has_trained:
+        objects["state"] = engine.own_state["state"]
+    for name, target in objects.items():
+        if name not in best or isinstance(target, Optimizer | LRScheduler):
+            continue
+        if isinstance(target, nn.Module) and len(stored) > 1:
+            states.load_into(target, states.average(each.read(name) for each in stored), name)
+        else:
+            states.restore(engine.job, best, name, target)
+
+
+def _load_without_checkpoint(engine: Engine) -> None:
+    if engine.options.init_from:
+        load_weights(engine.brain.modules, engine.options.init_from)
+    elif engine.options.test_only and engine.keeper:
+        message = (
+            f"--test_only found no checkpoint in {engine.keeper.archive.folder}. "
+            "Train first, or name the run with --output_folder or its weights with --init_from."
+        )
+        engine.job.raise_together(InputError(message))
