@@ -8,9 +8,9 @@ from motet.core.report.markup import Markup, tag
 from motet.core.report.wording import score_text
 
 WIDTH, HEIGHT = 340, 200
-LEFT, RIGHT, TOP, BOTTOM = 54, 332, 12, 164
+LEFT, RIGHT, TOP, BOTTOM = 60, 332, 12, 162
 # Values that span more than this ratio get a logarithmic axis.
-LOG_SPAN = 30
+LOG_SPAN = 20
 MOST_TOOLTIPS = 200
 
 
@@ -58,7 +58,7 @@ def _grid(x_axis: Axis, y_axis: Axis) -> Iterator[Markup]:
         yield tag("line", x1=LEFT, x2=RIGHT, y1=y, y2=y)
         yield tag("text", f"{tick:.5g}", x=LEFT - 6, y=y + 4, text_anchor="end")
     for tick in x_axis.ticks:
-        yield tag("text", f"{tick:g}", x=x_axis.place(tick), y=BOTTOM + 17, text_anchor="middle")
+        yield tag("text", f"{tick:g}", x=x_axis.place(tick), y=BOTTOM + 18, text_anchor="middle")
     yield tag("text", "epoch", x=(LEFT + RIGHT) / 2, y=HEIGHT - 4, text_anchor="middle")
 
 

@@ -77,7 +77,7 @@ def _curves(runs: Sequence[Run]) -> list[Markup]:
     charts = [
         *(_score_chart(name, runs) for name in names),
         _timing_chart("learning rate", runs, lambda record: record.get("lr")),
-        _timing_chart("speed, in audio s a second", runs, _speed),
+        _timing_chart("audio seconds a second", runs, _speed),
     ]
     return [tag("div", charts, class_="figures")] if any(charts) else []
 
