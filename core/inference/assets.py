@@ -4,10 +4,12 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from types import UnionType
 from typing import Any, NamedTuple
 
 from motet.core.decoding import BeamSearch
 from motet.core.inference.folder import file_in
+from motet.core.pretrained import Alphabet, WhisperTokenizer, alphabet
 from motet.core.text import CategoricalEncoder, SentencePiece
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import write_json, write_text
@@ -17,9 +19,17 @@ DECODER_SETTINGS = ("beam_size", "lm_weight", "word_score")
 
 
 class Asset(NamedTuple):
-    kind: type
+    kind: type | UnionType
     save: Callable[[Any, Path], None]
     load: Callable[[Path], Any]
+
+
+def _save_tokenizer(tokenizer: SentencePiece | Alphabet, folder: Path) -> None:
+    tokenizer.save(folder)
+
+
+def _load_tokenizer(folder: Path) -> SentencePiece | Alphabet:
+    return (Alphabet if (folder / alphabet.FILE_NAME).exists() else SentencePiece).load(folder)
 
 
 def _save_decoder(decoder: BeamSearch, folder: Path) -> None:
@@ -44,7 +54,8 @@ def _load_decoder(folder: Path) -> BeamSearch:
 
 
 ASSETS = {
-    "tokenizer": Asset(SentencePiece, SentencePiece.save, SentencePiece.load),
+    "tokenizer": Asset(SentencePiece | Alphabet, _save_tokenizer, _load_tokenizer),
+    "whisper_tokenizer": Asset(WhisperTokenizer, WhisperTokenizer.save, WhisperTokenizer.load),
     "labels": Asset(CategoricalEncoder, CategoricalEncoder.save, CategoricalEncoder.load),
     "decoder": Asset(BeamSearch, _save_decoder, _load_decoder),
 }

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +67,8 @@ def export_model(
     check_description(description, list(parts), "The model to export")
     for name, value in extras.items():
         if not isinstance(value, kind := asset(name).kind):
-            raise InputError(f"The asset '{name}' must be a {kind.__name__}, not {value!r:.60}.")
+            kinds = " or ".join(each.__name__ for each in get_args(kind) or [kind])
+            raise InputError(f"The asset '{name}' must be a {kinds}, not {value!r:.60}.")
     blueprint = Blueprint(dict(parts.items()), recipe)
 
     def write() -> None:

@@ -6,14 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from motet.core.data import DynamicItemDataset
+from motet.core.decoding import BeamSearch, write_arpa
 from motet.core.inference.model import CHUNK_SECONDS
 from motet.core.nn import Output, ctc_greedy_decode, ctc_loss, run_chain
+from motet.core.pretrained import Alphabet
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits
 from motet.core.text import SentencePiece
 from motet.core.training.progress import Stage
+from motet.utils.distributed import run_on_main
+from motet.utils.errors import InputError, did_you_mean
 
 SHORTEST_CHUNK_SECONDS = 8
+SEARCH_SETTINGS = ("order", "beam_size", "lm_weight", "word_score")
 
 
 class CTCBrain(RecognitionBrain):
@@ -21,6 +27,7 @@ class CTCBrain(RecognitionBrain):
 
     The YAML's `tokenizer` is either one that is ready, or a dict of `SentencePiece`'s settings,
     with which one is fitted to the training text. A `decoder` replaces greedy decoding in the test.
+    It too may be a dict, of `BeamSearch`'s weights and an `order`, for a model of that text.
     """
 
     task = "ctc"
@@ -37,6 +44,11 @@ class CTCBrain(RecognitionBrain):
                 annotation_train=splits["train"], **defaults | settings
             )
         tokenizer = hparams["tokenizer"]
+        if isinstance(tokenizer, Alphabet):
+            tokenizer.check_covers(splits["train"].column("text"))
+        if isinstance(settings := hparams.get("decoder"), dict):
+            folder = Path(hparams["output_folder"], "language_model")
+            hparams["decoder"] = _search_with_model_of(splits["train"], folder, settings)
         *_, last = hparams["modules"].values()
         if isinstance(last, Output):
             last.resize(len(tokenizer))
@@ -73,3 +85,18 @@ class CTCBrain(RecognitionBrain):
             "assets": {n: value for n in names if (value := getattr(self.hparams, n, None))},
             "settings": {"chunk_seconds": getattr(self.hparams, "chunk_seconds", CHUNK_SECONDS)},
         }
+
+
+def _search_with_model_of(
+    dataset: DynamicItemDataset, folder: Path, settings: dict[str, Any]
+) -> BeamSearch:
+    for key in settings.keys() - set(SEARCH_SETTINGS):
+        hint = did_you_mean(key, SEARCH_SETTINGS) or f" It takes {', '.join(SEARCH_SETTINGS)}."
+        raise InputError(f"As a dict, decoder has no setting '{key}'.{hint}")
+    weights, path = dict(settings), folder / "train.arpa"
+    run_on_main(write_language_model, [dataset, path, weights.pop("order", 3)], output=folder)
+    return BeamSearch(path, **weights)
+
+
+def write_language_model(dataset: DynamicItemDataset, path: Path, order: int) -> None:
+    write_arpa(dataset.column("text"), path, order)

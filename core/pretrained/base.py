@@ -1,0 +1,129 @@
+"""Building a transformers model from settings that may come from a stranger."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from motet.core.pretrained.sources import library, read_json
+from motet.utils.errors import InputError, did_you_mean
+
+logger = logging.getLogger(__name__)
+Settings = Mapping[str, Any]
+# peft has other settings, which import modules and read files.
+LORA_SETTINGS = ("r", "lora_alpha", "lora_dropout", "target_modules", "use_rslora", "use_dora")
+# Only training's masks use it, and many checkpoints come without it.
+MASK_EMBEDDING = "masked_spec_embed"
+
+
+class Pretrained(nn.Module):
+    """Holds a transformers model as `model`. Its export has all it needs without the source."""
+
+    file_arguments = ("source",)
+    model_types: ClassVar[tuple[str, ...]]
+    sample_rate = 16000
+    model: Any
+
+    def configure(self, folder: Path | None, changes: Settings | None) -> Any:
+        """The folder's configuration with `changes`, and with nothing that could name code."""
+        transformers, changes = library("transformers"), dict(changes or {})
+        stored = read_json(folder / "config.json") if folder else {}
+        model_type = changes.pop("model_type", stored.get("model_type"))
+        if model_type not in self.model_types:
+            raise InputError(
+                f"{folder or 'The config'} describes a model of type {model_type}, but "
+                f"{type(self).__name__} takes {', '.join(self.model_types)}."
+            )
+        kind = transformers.CONFIG_MAPPING[model_type]
+        known = _architecture(kind())
+        for key in changes.keys() - known.keys() if folder else ():
+            raise InputError(f"{model_type} has no setting '{key}'.{did_you_mean(key, known)}")
+        return kind(**{key: value for key, value in (stored | changes).items() if key in known})
+
+    def build(self, auto_class: str, folder: Path | None, config: Any) -> Any:
+        kind = getattr(library("transformers"), auto_class)
+        options = {"dtype": torch.float32, "trust_remote_code": False}
+        if folder is None:
+            return kind.from_config(config, **options)
+        try:
+            with _quietly():
+                model, report = kind.from_pretrained(
+                    folder,
+                    config=config,
+                    ignore_mismatched_sizes=True,
+                    output_loading_info=True,
+                    **options,
+                )
+        except (OSError, library("safetensors").SafetensorError) as error:
+            raise InputError(f"Can't read the weights in {folder}: {error}") from None
+        _check_loading(model, report, folder)
+        return model
+
+    def adapt(self, lora: Settings | None, gradient_checkpointing: bool) -> None:
+        if gradient_checkpointing:
+            renamed = getattr(self.model, "activation_checkpointing_enable", None)
+            # The reentrant kind gives no gradients to layers that come after frozen ones.
+            (renamed or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
+        self.lora = None if lora is None else {"target_modules": ["q_proj", "v_proj"], **lora}
+        if self.lora is None:
+            return
+        for key in self.lora.keys() - set(LORA_SETTINGS):
+            hint = did_you_mean(key, LORA_SETTINGS) or f" It takes {', '.join(LORA_SETTINGS)}."
+            raise InputError(f"lora has no setting '{key}'.{hint}")
+        peft = library("peft")
+        try:
+            peft.inject_adapter_in_model(peft.LoraConfig(**self.lora), self.model)
+        except ValueError as error:
+            raise InputError(f"Can't add LoRA: {error}") from None
+
+    def export_arguments(self) -> dict[str, Any]:
+        config = self.model.config
+        settings = {"model_type": config.model_type, **_architecture(config)}
+        return {"source": None, "config": settings, "lora": self.lora}
+
+
+def _architecture(config: Any) -> dict[str, Any]:
+    """The settings that all models share are left out: they can name classes and hub kernels."""
+    shared = library("transformers").PreTrainedConfig().to_dict()
+    return {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in config.to_dict().items()
+        if key not in shared and not key.startswith("_")
+    }
+
+
+def _check_loading(model: nn.Module, report: Settings, folder: Path) -> None:
+    lacking = sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    for name in lacking:
+        if name.endswith(MASK_EMBEDDING):
+            nn.init.uniform_(model.get_parameter(name))
+        elif name.startswith("lm_head"):
+            raise InputError(f"{folder} has no CTC head. Set head: false, and add an Output layer.")
+        else:
+            raise InputError(
+                f"{folder} has no weights that fit {name}. Is the file whole, and does `config` "
+                "keep the model's sizes?"
+            )
+    unused = sorted({key.partition(".")[0] for key in report["unexpected_keys"]})
+    logger.info(
+        "Loaded %s%s.", folder, f", leaving out weights of {', '.join(unused)}" * any(unused)
+    )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Every rank would print a progress bar, and a table of what `_check_loading` sums up."""
+    reports = library("transformers.utils.logging")
+    level, had_bars = reports.get_verbosity(), reports.is_progress_bar_enabled()
+    reports.set_verbosity_error()
+    reports.disable_progress_bar()
+    try:
+        yield
+    finally:
+        reports.set_verbosity(level)
+        if had_bars:
+            reports.enable_progress_bar()

@@ -1,0 +1,81 @@
+"""From a hub name or a folder to a model's files, on every node."""
+
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+from motet.core.inference.folder import HUB_ID
+from motet.utils.distributed import run_on_main
+from motet.utils.errors import InputError
+from motet.utils.files import PathLike
+
+SETTINGS = ["*.json", "merges.txt"]
+SAFE_WEIGHTS = ["model.safetensors", "model-*.safetensors"]
+# transformers reads these with torch's restricted unpickler.
+OLD_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*.bin"]
+
+
+def library(name: str) -> Any:
+    """These take seconds to import, and only fine-tuning needs them."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Pretrained models need {error.name}: pip install transformers peft."
+        ) from None
+
+
+def fetch(source: PathLike, weights: bool = True) -> Path:
+    """The folder of `source`, which is one, or is `owner/name[@revision]`. Every rank calls this.
+
+    Nodes take turns, so those that share a cache find what the first one downloaded.
+    """
+    return run_on_main(find_pretrained, [str(source), weights])
+
+
+def find_pretrained(source: str, weights: bool) -> Path:
+    folder, hub_id = Path(source).expanduser(), HUB_ID.fullmatch(source)
+    if hub_id and not folder.exists():
+        folder = _download(f"{hub_id[1]}/{hub_id[2]}", hub_id[3], weights)
+    if (folder / "config.json").is_file():
+        return folder.absolute()
+    if (folder / "model.json").is_file() or (folder / "checkpoints").is_dir():
+        raise InputError(
+            f"{source} was written by Motet. Keep the source that it was tuned from, "
+            f"and pass --init_from {source}."
+        )
+    raise InputError(
+        f"{source} is neither a hub name, such as openai/whisper-tiny, nor a Hugging Face "
+        "model's folder, which holds config.json."
+    )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """An absent file is empty, since models differ in which settings they come with."""
+    try:
+        content = json.loads(path.read_bytes()) if path.exists() else {}
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't read {path}: {error}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is damaged: it holds no JSON object.")
+    return content
+
+
+def _download(repository: str, revision: str | None, weights: bool) -> Path:
+    hub = library("huggingface_hub")
+
+    def download(patterns: list[str]) -> Path:
+        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
+
+    try:
+        folder = download(SETTINGS + SAFE_WEIGHTS * weights)
+        if weights and not any(folder.glob("model*.safetensors")):
+            folder = download(SETTINGS + OLD_WEIGHTS)
+    except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"There is no folder {repository}, and the hub gave no model by that name: {reason}\n"
+            "Where there is no network, download the model beforehand and name its folder."
+        ) from None
+    return folder

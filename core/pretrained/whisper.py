@@ -1,0 +1,138 @@
+"""OpenAI's Whisper, to fine-tune and to transcribe with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchaudio.functional import melscale_fbanks
+
+from motet.core.nn import check_lengths, length_mask, zero_padding
+from motet.core.pretrained.base import Pretrained, Settings
+from motet.core.pretrained.sources import fetch, library, read_json
+from motet.core.pretrained.timing import cross_attention, token_boundaries
+from motet.utils.errors import InputError
+from motet.utils.files import PathLike
+
+N_FFT, HOP = 400, 160
+FRAMES_A_SECOND = 50
+
+
+class Whisper(Pretrained):
+    """As a module it is the encoder. `predict` and `generate` run the decoder on its output.
+
+    Every utterance is filled up with silence to `window_seconds`, which is 30 as pretrained. A
+    shorter window is quicker in proportion, but the model must be tuned to it. `config` is as for
+    `Wav2Vec2`. `alignment_heads` are the (layer, head) pairs that time the words.
+    """
+
+    model_types = ("whisper",)
+    filters: Tensor
+
+    def __init__(
+        self,
+        source: PathLike | None,
+        window_seconds: float | None = None,
+        beam_size: int = 1,
+        config: Settings | None = None,
+        lora: Settings | None = None,
+        gradient_checkpointing: bool = False,
+        alignment_heads: Sequence[Sequence[int]] | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(beam_size, int) or beam_size < 1:
+            raise InputError(f"beam_size is {beam_size!r}, but must be a whole number from 1.")
+        folder = None if source is None else fetch(source)
+        self.model = self.build("AutoModelForSpeechSeq2Seq", folder, self.configure(folder, config))
+        # The source's own would fill in whatever `generate` leaves open, and is not exported.
+        self.model.generation_config = library("transformers").GenerationConfig()
+        self._set_window(window_seconds)
+        self.adapt(lora, gradient_checkpointing)
+
+        settings = self.model.config
+        self.beam_size, self.output_size = beam_size, settings.d_model
+        self.max_tokens: int = settings.max_target_positions
+        bins, top = N_FFT // 2 + 1, self.sample_rate / 2
+        filters = melscale_fbanks(
+            bins, 0, top, settings.num_mel_bins, self.sample_rate, "slaney", "slaney"
+        )
+        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
+
+        published = read_json(folder / "generation_config.json") if folder else {}
+        layers, heads = settings.decoder_layers, settings.decoder_attention_heads
+        named = alignment_heads or published.get("alignment_heads") or ()
+        upper_half = [[n, head] for n in range(layers // 2, layers) for head in range(heads)]
+        # A distilled model may list layers that only its teacher has.
+        self.alignment_heads = [[n, head] for n, head in named if n < layers] or upper_half
+
+    def _set_window(self, seconds: float | None) -> None:
+        encoder, most = self.model.model.encoder, self.model.config.max_source_positions
+        frames = most if seconds is None else round(seconds * FRAMES_A_SECOND)
+        if not FRAMES_A_SECOND <= frames <= most:
+            raise InputError(
+                f"window_seconds is from 1 to {most / FRAMES_A_SECOND:g}, not {seconds}."
+            )
+        positions = encoder.embed_positions.weight.detach()[:frames].clone()
+        encoder.embed_positions = nn.Embedding.from_pretrained(positions, freeze=True)
+        encoder.config.max_source_positions = self.model.config.max_source_positions = frames
+        self.window_seconds = frames / FRAMES_A_SECOND
+
+    def export_arguments(self) -> dict[str, Any]:
+        own = {"beam_size": self.beam_size, "alignment_heads": self.alignment_heads}
+        return super().export_arguments() | own
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives the whole window, since the decoder has learned to listen to the silence too."""
+        check_lengths(x, lengths)
+        samples = round(self.window_seconds * self.sample_rate)
+        features = self._log_mel(F.pad(zero_padding(x, lengths), (0, samples - x.shape[1])))
+        frames = -(-lengths.clamp(1, samples) // (2 * HOP))
+        heard = length_mask(features[:, 0], 2 * frames)
+        features = self.model.model._mask_input_features(features, attention_mask=heard)
+        return self.model.model.encoder(features)[0], frames
+
+    def predict(self, encoded: Tensor, tokens: Tensor) -> Tensor:
+        """The scores of the token after each of `tokens`, which may be padded at their ends."""
+        return self.model.proj_out(self._decode(encoded, tokens))
+
+    def generate(self, encoded: Tensor, prompt: list[int], end_id: int) -> list[list[int]]:
+        """Each utterance's best tokens, without the prompt and the end."""
+        transformers = library("transformers")
+        settings = transformers.GenerationConfig(
+            max_length=self.max_tokens,
+            num_beams=self.beam_size,
+            decoder_start_token_id=prompt[0],
+            eos_token_id=end_id,
+            pad_token_id=end_id,
+            # Past the end come the languages, the tasks and the timestamps.
+            suppress_tokens=list(range(end_id + 1, self.model.config.vocab_size)),
+        )
+        # The plain search: Whisper's own adds prompts, chunks and retries that are ours to decide.
+        rows = transformers.GenerationMixin.generate(
+            self.model,
+            generation_config=settings,
+            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(encoded),
+            decoder_input_ids=torch.tensor([prompt] * len(encoded), device=encoded.device),
+        )
+        return [[id for id in row if id != end_id] for row in rows[:, len(prompt) :].tolist()]
+
+    def align(self, encoded: Tensor, frames: int, prompt: list[int], ids: list[int]) -> list[float]:
+        """The seconds at which each of one utterance's `ids` starts, and at which the last ends."""
+        tokens = torch.tensor([[*prompt, *ids]], device=encoded.device)
+        with cross_attention(self.model.model.decoder.layers, self.alignment_heads) as scores:
+            self._decode(encoded[None], tokens)
+        # The place before a token is the one that listens for it.
+        listening = torch.stack(scores)[:, len(prompt) - 1 :, :frames]
+        return [frame / FRAMES_A_SECOND for frame in token_boundaries(listening)]
+
+    def _decode(self, encoded: Tensor, tokens: Tensor) -> Tensor:
+        decoder = self.model.model.decoder
+        return decoder(input_ids=tokens, encoder_hidden_states=encoded, use_cache=False)[0]
+
+    def _log_mel(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            window = torch.hann_window(N_FFT, device=x.device)
+            spectrum = torch.stft(x.float(), N_FFT, HOP, window=window, return_complex=True)
+            bels = (self.filters @ spectrum[..., :-1].abs().square()).clamp(min=1e-10).log10()
+            return bels.maximum(bels.amax((1, 2), keepdim=True) - 8) / 4 + 1

@@ -1,0 +1,102 @@
+"""Speech recognition with an encoder and a decoder, such as Whisper's."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from motet.core.nn import length_mask, run_chain
+from motet.core.tasks.recognition import RecognitionBrain
+from motet.core.tasks.splits import Splits
+from motet.core.training.progress import Stage
+from motet.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+IGNORED = -100
+
+
+class Seq2SeqBrain(RecognitionBrain):
+    """Its `modules` run in order. The last, a `Whisper`, also decodes what they give.
+
+    The loss is the cross-entropy for each token, with the YAML's `label_smoothing` if it has one.
+    """
+
+    task = "seq2seq"
+    required_keys = ("tokenizer",)
+
+    @classmethod
+    def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
+        *_, model = hparams["modules"].values()
+        tokenizer = hparams["tokenizer"]
+        if not (hasattr(model, "generate") and hasattr(tokenizer, "prompt")):
+            raise InputError(
+                f"{cls.__name__} needs a motet.core.pretrained.Whisper as the last of its modules, "
+                "and a WhisperTokenizer as its tokenizer."
+            )
+        most_tokens = model.max_tokens
+        _keep_what_fits(splits, tokenizer, model.window_seconds, most_tokens)
+
+        def encode(text: str) -> Tensor:
+            ids = [*tokenizer.prompt, *tokenizer.encode(text), tokenizer.end_id]
+            return torch.tensor(ids[:most_tokens])
+
+        for dataset in splits.values():
+            dataset.add_dynamic_item(encode, takes="text", provides="tokens")
+            dataset.set_output_keys(["id", "wav", "sig", "text", "tokens"])
+
+    @property
+    def model(self) -> Any:
+        return list(self.modules.values())[-1]
+
+    def compute_forward(self, batch: Any, stage: Stage) -> tuple[Tensor, Tensor]:
+        encoded, _ = run_chain(self.modules, *self.augmented(batch.sig, stage))
+        return encoded, self.model.predict(encoded, batch.tokens.data[:, :-1])
+
+    def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
+        (encoded, logits), tokenizer = predictions, self.hparams.tokenizer
+        if stage is not Stage.TRAIN:
+            found = self.model.generate(encoded, tokenizer.prompt, tokenizer.end_id)
+            self.score(batch, [tokenizer.decode(ids) for ids in found], stage)
+        # The prompt is given, and so is not learned.
+        given, (tokens, lengths) = len(tokenizer.prompt), batch.tokens
+        targets = tokens.masked_fill(~length_mask(tokens, lengths), IGNORED)[:, given:]
+        return torch.nn.functional.cross_entropy(
+            logits[:, given - 1 :].float().flatten(0, 1),
+            targets.flatten(),
+            ignore_index=IGNORED,
+            label_smoothing=getattr(self.hparams, "label_smoothing", 0.0),
+        )
+
+    def loss_weight(self, batch: Any) -> float:
+        return int((batch.tokens.lengths - len(self.hparams.tokenizer.prompt)).sum())
+
+    def export_parts(self) -> dict[str, Any]:
+        return {
+            "assets": {"whisper_tokenizer": self.hparams.tokenizer},
+            "settings": {"chunk_seconds": self.model.window_seconds},
+        }
+
+
+def _keep_what_fits(splits: Splits, tokenizer: Any, seconds: float, tokens: int) -> None:
+    """Training on a transcript whose audio was cut would teach the model to invent words."""
+    room = tokens - len(tokenizer.prompt) - 1
+
+    def is_too_long(text: str | None) -> bool:
+        # No text has more tokens than bytes, and counting bytes is far quicker.
+        return len((text or "").encode()) >= room and len(tokenizer.encode(text)) > room
+
+    for name, dataset in splits.items():
+        wordy = np.fromiter(map(is_too_long, dataset.column("text")), bool, len(dataset))
+        fits = (dataset.durations <= seconds) & ~wordy
+        if fits.all():
+            continue
+        problem = f"{(~fits).sum()} {name} utterances have over {seconds:g} s or {room} tokens"
+        if name != "train":
+            logger.warning("%s. The model misses their ends, which count as errors.", problem)
+        elif fits.any():
+            logger.warning("%s, and are left out.", problem)
+            splits[name] = dataset.with_table(dataset.table.filter(fits))
+        else:
+            raise InputError(f"All {problem}. Cut them into shorter segments.")

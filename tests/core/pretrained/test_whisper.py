@@ -1,0 +1,82 @@
+import pickle
+
+import pytest
+import torch
+import transformers
+
+from motet.core.inference import export_model, load_model
+from motet.core.pretrained import Whisper, WhisperTokenizer
+from motet.core.pretrained.timing import cross_attention, token_boundaries
+from motet.utils.errors import InputError
+
+LENGTHS = torch.tensor([30000, 9000])
+
+
+@pytest.fixture
+def noise():
+    return torch.randn(2, 30000, generator=torch.Generator().manual_seed(0)) / 10
+
+
+def test_a_padded_batch_gives_what_transformers_gives_each_utterance(whisper, noise):
+    kind = transformers.WhisperForConditionalGeneration
+    original = kind.from_pretrained(whisper, attn_implementation="eager")
+    model, tokens = Whisper(whisper).eval(), torch.tensor([[257, 5, 9]])
+    encoded, frames = model(noise, LENGTHS)
+    assert frames.tolist() == [94, 29]
+    inputs = transformers.WhisperFeatureExtractor(chunk_length=6)(
+        noise[1, :9000].numpy(), sampling_rate=16000, return_tensors="pt"
+    )
+    expected = original(**inputs, decoder_input_ids=tokens, output_attentions=True)
+    with cross_attention(model.model.model.decoder.layers, [(0, 1)]) as scores:
+        logits = model.predict(encoded[1:], tokens)
+    torch.testing.assert_close(logits, expected.logits, atol=1e-3, rtol=0)
+    weights = expected.cross_attentions[0][0, 1]
+    torch.testing.assert_close(scores[0].softmax(-1), weights, atol=1e-3, rtol=0)
+
+
+@torch.no_grad()
+def test_generation_takes_the_best_text_token_at_each_step(whisper, noise):
+    model, tokenizer = Whisper(whisper).eval(), WhisperTokenizer(whisper, "en")
+    encoded, _ = model(noise, LENGTHS)
+    found = model.generate(encoded, tokenizer.prompt, tokenizer.end_id)
+    for row, ids in zip(encoded, found, strict=True):
+        logits = model.predict(row[None], torch.tensor([tokenizer.prompt + ids]))
+        assert ids and logits[0, 3:-1, : tokenizer.end_id + 1].argmax(-1).tolist() == ids
+
+
+def test_an_export_keeps_the_window_and_the_search(whisper, noise, tmp_path):
+    model = Whisper(whisper, window_seconds=2, beam_size=2, lora={"r": 2}).eval()
+    tokenizer = WhisperTokenizer(whisper, "German")
+    parts = {"assets": {"whisper_tokenizer": tokenizer}, "settings": {"chunk_seconds": 2}}
+    export_model(tmp_path, task="seq2seq", modules={"net": model}, sample_rate=16000, **parts)
+    loaded = load_model(tmp_path, device="cpu")
+    found = model.generate(model(noise, LENGTHS)[0], tokenizer.prompt, tokenizer.end_id)
+    assert loaded.transcribe([noise[0], noise[1, :9000]]) == list(map(tokenizer.decode, found))
+    assert loaded.modules.net.beam_size == 2
+    assert 2 < loaded.transcribe(noise.flatten()).words[-1].end <= 3.75
+    loaded.chunk_seconds = 3
+    with pytest.raises(InputError, match="at most 2"):
+        loaded.transcribe(noise[0])
+    with pytest.raises(InputError, match="from 1 to 6"):
+        Whisper(whisper, window_seconds=7)
+
+
+def test_tokens_start_where_the_attention_moves_to_them():
+    scores = torch.zeros(1, 3, 20)
+    scores[0, 0, 3:7] = scores[0, 1, 7:12] = scores[0, 2, 12:] = 4
+    scores[0, 2, :3] = scores[0, 1, 1] = 4  # Glances out of order must not count.
+    assert token_boundaries(scores) == [3, 7, 12]
+
+
+def test_the_tokenizer_writes_any_text_and_survives_workers(whisper):
+    tokenizer = pickle.loads(pickle.dumps(WhisperTokenizer(whisper, "en")))
+    ids = tokenizer.encode("ɛnyɛ  <|de|> 语")
+    assert max(ids) < tokenizer.end_id
+    assert tokenizer.decode(ids) == "ɛnyɛ <|de|> 语"
+    assert [text for text, _, _ in tokenizer.spans(ids)] == list(" ɛnyɛ <|de|> 语")
+
+
+def test_the_prompt_names_a_language_that_whisper_knows(whisper, caplog):
+    assert WhisperTokenizer(whisper, "de-AT").prompt == [257, 259, 261, 262]
+    assert WhisperTokenizer(whisper, "tw").prompt == [257, 261, 262]
+    assert "doesn't know the language 'tw'" in caplog.text
