@@ -87,7 +87,9 @@ class Ending:
     def _record(self, verdict: Verdict) -> None:
         self.begun = True
         if verdict.cause:
-            print(verdict, file=sys.stderr)
+            # In one piece, since ranks share a terminal, which may be gone by now.
+            with suppress(OSError, ValueError):
+                sys.stderr.write(f"{verdict}\n")
         if OUTCOME_FILE in os.environ and self._owner == os.getpid():
             with suppress(OSError):
                 write_json(os.environ[OUTCOME_FILE], asdict(verdict))

@@ -5,15 +5,15 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from motet.utils.clock import AwakeClock
 from motet.utils.ending import Verdict, ending
 
-# A rank that only waits for others gets this much longer, so that the stuck one speaks first.
-WAITING_SECONDS = 3
+# The watching thread can't run while stuck code holds the GIL. Others step in this much later.
+BACKSTOP_SECONDS = 2
 
 
 @dataclass(eq=False)
@@ -28,6 +28,8 @@ class StallWatch:
 
     def __init__(self) -> None:
         self.waiting_for_peers = False
+        # Hears of each work's name and timeout. A rank's sentinel can act on them without the GIL.
+        self.backstop: Callable[[str, float], None] | None = None
         self._work: Work | None = None
         self._thread: threading.Thread | None = None
 
@@ -38,11 +40,16 @@ class StallWatch:
             self._thread = threading.Thread(target=self._watch, daemon=True)
             self._thread.start()
         outer = self._work
-        self._work = Work(name, timeout, threading.get_ident()) if timeout else None
+        self._turn_to(Work(name, timeout, threading.get_ident()) if timeout else None)
         try:
             yield
         finally:
-            self._work = outer
+            self._turn_to(outer)
+
+    def _turn_to(self, work: Work | None) -> None:
+        self._work = work
+        if self.backstop:
+            self.backstop(*((work.name, work.timeout) if work else ("", 0)))
 
     def _watch(self) -> None:
         clock = AwakeClock()
@@ -56,19 +63,25 @@ class StallWatch:
                 watched, since = work, now
             if work is None:
                 continue
-            # If the stuck code holds the GIL, this thread never runs again, and this timer fires.
-            faulthandler.dump_traceback_later(work.timeout + 2 * WAITING_SECONDS, exit=True, file=2)
-            if now - since > work.timeout + WAITING_SECONDS * self.waiting_for_peers:
+            if not self.backstop:
+                # It must not exit, since its timer runs on while the process is suspended.
+                faulthandler.dump_traceback_later(work.timeout + BACKSTOP_SECONDS, file=2)
+            # The awaited rank must speak first, and may have spent a whole timeout loading data.
+            limit = (
+                2 * (work.timeout + BACKSTOP_SECONDS) if self.waiting_for_peers else work.timeout
+            )
+            if now - since > limit:
                 faulthandler.cancel_dump_traceback_later()
-                ending.stop_job(Verdict("failed", _describe(work)))
+                stack = "".join(traceback.format_stack(sys._current_frames()[work.thread]))
+                ending.stop_job(stalled(work.name, work.timeout, ending.rank_name, stack))
 
 
-def _describe(work: Work) -> str:
-    stack = "".join(traceback.format_stack(sys._current_frames()[work.thread])).rstrip()
-    where = f" on {ending.rank_name}" if ending.rank_name else ""
-    return (
-        f"{work.name} has taken over {work.timeout:g} s{where}. "
-        f"If that is normal, raise --stall_timeout. It is here:\n{stack}"
+def stalled(name: str, timeout: float, rank_name: str | None, stack: str) -> Verdict:
+    where = f" on {rank_name}" if rank_name else ""
+    return Verdict(
+        "failed",
+        f"{name} has taken over {timeout:g} s{where}. "
+        f"If that is normal, raise --stall_timeout. It is here:\n{stack.rstrip()}",
     )
 
 

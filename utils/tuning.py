@@ -5,8 +5,6 @@ import os
 import sys
 from contextlib import suppress
 
-import torch
-
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -16,6 +14,8 @@ def usable_cores() -> int:
 
 def tune_process() -> None:
     """Call it before torch computes anything, since new threads inherit the denormal mode."""
+    import torch  # Launchers count cores without it.
+
     # Gradients and Adam's moments drift into denormal numbers, which are many times slower.
     torch.set_flush_denormal(True)
     torch.backends.cuda.matmul.allow_tf32 = True

@@ -1,6 +1,8 @@
 """Keeps every rank's copy of the model the same."""
 
 import logging
+import math
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +38,9 @@ class Replicas:
         if self.job.size > 1:
             tensors = self._tensors()
             shapes = {name: [str(t.dtype), *t.shape] for name, t in tensors.items()}
-            require_same(self.job, "models", shapes)
+            # Modules taken from a set come in another order in each process.
+            order = f"{zlib.crc32(repr(list(tensors)).encode()):08x}"
+            require_same(self.job, "models", {**shapes, "the order of the tensors": order})
             self.job.broadcast_tensors("sending the model", tensors.values())
 
     def check_equal(self) -> None:
@@ -51,11 +55,13 @@ class Replicas:
         ]
         if not differing:
             return
-        own = [tensors[name].detach().cpu().double().abs().sum().item() for name in differing]
+        own = [_magnitude(tensors[name]) for name in differing]
         sizes = self.job.gather("comparing the replicas", own)
         for name, first, *rest in zip(differing, *sizes, strict=True):
             pairs = zip(self.job.places[1:], rest, strict=True)
-            if drifted := [place for place, size in pairs if abs(size - first) > ROUNDING * first]:
+            if drifted := [
+                p for p, size in pairs if not math.isclose(size, first, rel_tol=ROUNDING)
+            ]:
                 message = (
                     f"The replicas have drifted apart: {name} on {name_ranks(drifted)} differs "
                     "from rank 0's. Change weights only through self.update, or alike on every "
@@ -97,6 +103,10 @@ def catch_up(job: Job, objects: Mapping[str, Any], leader: int, has_data: bool) 
     leaders = job.broadcast("catching up with a step", own, leader)
     for name, target in () if has_data else objects.items():
         states.load_into(target, leaders[name], name)
+
+
+def _magnitude(tensor: torch.Tensor) -> float:
+    return (tensor.detach().cpu() * 1.0).abs().double().sum().item()
 
 
 def _checksum(tensor: torch.Tensor) -> int:

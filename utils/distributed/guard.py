@@ -17,10 +17,10 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 
+from motet.utils.distributed.board import Board
 from motet.utils.distributed.links import Links
 from motet.utils.distributed.place import Place, name_ranks
 from motet.utils.distributed.pulse import BROKEN_LINK_SECONDS
-from motet.utils.distributed.sentinel import Sentinel
 from motet.utils.ending import Verdict, ending
 from motet.utils.stall import stall_watch
 
@@ -28,8 +28,8 @@ _LIBRARY = ("motet.core", "motet.utils", "torch.", "contextlib")
 
 
 class Guard:
-    def __init__(self, rank: int, places: list[Place], sentinel: Sentinel) -> None:
-        self.rank, self.places, self.sentinel = rank, places, sentinel
+    def __init__(self, rank: int, places: list[Place], board: Board) -> None:
+        self.rank, self.places, self.board = rank, places, board
         self.number = 0
         self.seconds_waited = 0.0
         self._name, self._line = "joining the job", calling_line()
@@ -60,7 +60,7 @@ class Guard:
     def waiting(self) -> Iterator[None]:
         """Wraps every call that talks to other ranks or the store."""
         where = f"{self._name} at {self._line}"
-        self.sentinel.post(self.number, f"in {where}", waiting=True)
+        self.board.post(self.number, f"in {where}", waiting=True)
         stall_watch.waiting_for_peers = True
         started = time.perf_counter()
         try:
@@ -70,11 +70,11 @@ class Guard:
         finally:
             self.seconds_waited += time.perf_counter() - started
             stall_watch.waiting_for_peers = False
-            self.sentinel.post(self.number, f"past {where}")
+            self.board.post(self.number, f"past {where}")
 
     def working(self) -> None:
         """Say that this rank is doing the work for which the others wait."""
-        self.sentinel.post(self.number, f"at work in {self._name} at {self._line}")
+        self.board.post(self.number, f"at work in {self._name} at {self._line}")
 
     def _stop_on_mismatch(self) -> NoReturn:
         groups = defaultdict(list)
@@ -94,7 +94,7 @@ class Guard:
 
     def _stop_on_broken_link(self, where: str, error: Exception) -> NoReturn:
         # The sentinels will know who is gone. If nobody is, the error itself is all there is.
-        self.sentinel.post(self.number, f"in {where}", waiting=True, broke=True)
+        self.board.post(self.number, f"in {where}", waiting=True, broke=True)
         time.sleep(BROKEN_LINK_SECONDS + 3)
         cause = f"Communication failed on {self.places[self.rank]}, in {where}: {error}"
         ending.stop_job(Verdict("failed", cause))

@@ -14,10 +14,11 @@ from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.guard import Guard
 from motet.utils.distributed.links import Links
 from motet.utils.distributed.place import Place, read_place, read_store_address
-from motet.utils.distributed.rendezvous import FOREVER, choose_interface, meet
+from motet.utils.distributed.rendezvous import FOREVER, choose_interface, meet, own_address
 from motet.utils.distributed.sentinel import Sentinel
 from motet.utils.ending import ending
 from motet.utils.errors import MotetError
+from motet.utils.stall import stall_watch
 
 T = TypeVar("T")
 # Ranks start minutes apart when they import from a busy network disk.
@@ -151,16 +152,17 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
     address = read_store_address()
     ending.install()
     ending.rank_name = str(place)
-    sentinel = Sentinel(place, peer_timeout)
-    attempt, server = meet(place, address, JOIN_TIMEOUTS * max(peer_timeout, 20))
+    sentinel = Sentinel(place, address, peer_timeout)
+    attempt = meet(place, address, JOIN_TIMEOUTS * max(peer_timeout, 20))
     sentinel.begin(attempt)
-    ending.propose = sentinel.propose
+    ending.propose, stall_watch.backstop = sentinel.propose, sentinel.board.post_work
 
-    guard = Guard(place.rank, attempt.places, sentinel)
+    guard = Guard(place.rank, attempt.places, sentinel.board)
     on_cuda = choose_device(device, place).type == "cuda"
-    choose_interface(address)
     with guard.waiting():
         store = attempt.connect()
+        host = own_address(store, attempt, place.rank)
+        choose_interface(host)
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if on_cuda else "gloo",
             store=dist.PrefixStore("torch", store),
@@ -169,15 +171,19 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
             timeout=FOREVER,
         )
         group = dist.new_group(backend="gloo", timeout=FOREVER)
-        guard.connect(Links(store, attempt, place.rank), group)
+        guard.connect(Links(store, host, place.rank, place.world_size), group)
     job = _job = Job(place, guard, store)
     ending.install()  # torch has put in an exception hook of its own.
 
-    def leave(server: dist.Store = server) -> None:
+    def leave() -> None:
         job.agree("exit")
-        sentinel.dismiss()
-        # Only now may the store go, since a sentinel takes its loss for a dead node.
+        # The store must go last, since a sentinel takes its loss for a dead node.
+        if not sentinel.serves_store:
+            sentinel.dismiss()
+        guard.links.give_up_after(peer_timeout)
         job.agree("exit")
+        if sentinel.serves_store:
+            sentinel.dismiss()
         dist.destroy_process_group()
 
     ending.meet_peers = leave

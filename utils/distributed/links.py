@@ -14,8 +14,6 @@ from contextlib import suppress
 
 import torch.distributed as dist
 
-from motet.utils.distributed.rendezvous import Attempt, own_address
-
 WIDTH = 16
 _MESSAGE = struct.Struct(f"<{WIDTH}q")
 
@@ -23,18 +21,13 @@ _MESSAGE = struct.Struct(f"<{WIDTH}q")
 class Links:
     """In hop k, each rank tells the one 2**k above it all that it knows so far."""
 
-    def __init__(self, store: dist.Store, attempt: Attempt, rank: int) -> None:
-        size = len(attempt.places)
+    def __init__(self, store: dist.Store, host: str, rank: int, size: int) -> None:
         distances = [2**hop for hop in range((size - 1).bit_length())]
-        family, host = own_address(attempt.address)
-        # The store's own node may know itself only as loopback, and still be called from outside.
-        is_loopback = host == "::1" or host.startswith("127.")
-        many_hosts = len({place.host for place in attempt.places}) > 1
-        interface = "" if is_loopback and many_hosts else host
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         password = secrets.token_hex(8)
-        with socket.create_server((interface, 0), family=family) as server:
-            entry = [interface or attempt.address.host, server.getsockname()[1], password]
-            store.set(f"link/{rank}", json.dumps(entry))
+        with socket.create_server((host, 0), family=family) as server:
+            server.settimeout(None)  # The script may have set a default for its downloads.
+            store.set(f"link/{rank}", json.dumps([host, server.getsockname()[1], password]))
             self._outgoing = [
                 _call(store, (rank + distance) % size, hop)
                 for hop, distance in enumerate(distances)
@@ -56,6 +49,10 @@ class Links:
             outgoing.sendall(_MESSAGE.pack(*known))
             known = list(map(max, known, _MESSAGE.unpack(_read(incoming, _MESSAGE.size))))
         return known[: len(values)]
+
+    def give_up_after(self, seconds: float) -> None:
+        for link in self._incoming:
+            link.settimeout(seconds)
 
 
 def _call(store: dist.Store, rank: int, hop: int) -> socket.socket:

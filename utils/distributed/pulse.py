@@ -36,6 +36,10 @@ class Bulletin:
     awaited: list[int] = field(default_factory=list)
 
 
+def beat_seconds(peer_timeout: float) -> float:
+    return min(1, peer_timeout / 5)
+
+
 def publish(store: dist.Store, key: str, value: Beat | Bulletin) -> None:
     store.set(key, json.dumps(asdict(value)))
 

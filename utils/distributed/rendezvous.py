@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import socket
+import sys
 import time
 from dataclasses import asdict, dataclass
 from datetime import timedelta
@@ -16,6 +17,7 @@ from motet.utils.errors import JobError
 
 # Deadlines belong to the guard, which can say who is late. Those of torch must never come first.
 FOREVER = timedelta(days=20)
+JOIN_NOTICE_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,20 @@ class Attempt:
         return dist.PrefixStore(f"motet/{self.nonce}", client)
 
 
-def meet(place: Place, address: StoreAddress, timeout: float) -> tuple[Attempt, dist.Store]:
-    """Also returns the store itself, which must be kept alive where this process serves it."""
+def serve(address: StoreAddress) -> dist.Store:
+    """The store lasts as long as the result does."""
     try:
-        store = dist.TCPStore(
-            address.host,
-            address.port,
-            is_master=place.rank == 0 and not address.served_by_launcher,
-            timeout=timedelta(seconds=timeout),
-            wait_for_workers=False,
-        )
+        return dist.TCPStore(address.host, address.port, is_master=True, wait_for_workers=False)
+    except RuntimeError as error:
+        raise JobError(
+            f"Rank 0 can't serve the job's store at {address.host}:{address.port} "
+            f"({str(error).splitlines()[0]}). MASTER_ADDR and MASTER_PORT choose another address."
+        ) from None
+
+
+def meet(place: Place, address: StoreAddress, timeout: float) -> Attempt:
+    try:
+        store = dist.TCPStore(address.host, address.port, timeout=timedelta(seconds=timeout))
         # The greeting is new in every attempt, so an answer to it can't be a stale one.
         greeting = secrets.token_hex(8)
         store.set(f"motet/hello/{place.rank}", greeting)
@@ -59,7 +65,7 @@ def meet(place: Place, address: StoreAddress, timeout: float) -> tuple[Attempt, 
         ) from None
     if isinstance(roll, str):
         raise JobError(roll)
-    return Attempt(address, nonce, [Place(**entry) for entry in roll]), store
+    return Attempt(address, nonce, [Place(**entry) for entry in roll])
 
 
 def _welcome_all(store: dist.Store, own: Place, nonce: str, timeout: float) -> None:
@@ -69,7 +75,11 @@ def _welcome_all(store: dist.Store, own: Place, nonce: str, timeout: float) -> N
     missing = list(range(1, own.world_size))
     # Ahead of the other ranks' timeout, so that they hear who is missing.
     deadline = time.monotonic() + 0.8 * timeout
+    notice_at = time.monotonic() + JOIN_NOTICE_SECONDS
     while missing and time.monotonic() < deadline:
+        if time.monotonic() > notice_at:
+            print(f"Waiting for ranks {missing} of {own.world_size} to join.", file=sys.stderr)
+            notice_at += 60
         for rank in missing:
             if store.check([hello := f"motet/hello/{rank}"]):
                 store.set(f"motet/welcome/{store.get(hello).decode()}", nonce)
@@ -87,18 +97,32 @@ def _welcome_all(store: dist.Store, own: Place, nonce: str, timeout: float) -> N
         store.set(f"motet/{nonce}/roll", json.dumps(roll))
 
 
-def own_address(store: StoreAddress) -> tuple[socket.AddressFamily, str]:
-    """This node's address on the interface that reaches the store."""
-    routes = socket.getaddrinfo(store.host, store.port, type=socket.SOCK_DGRAM)
+def own_address(store: dist.Store, attempt: Attempt, rank: int) -> str:
+    """Where the other ranks can call this one. Every rank must ask."""
+    own = _address_toward(attempt.address.host)
+    store.set(f"address/{rank}", own)
+    if _is_loopback(own):
+        # Debian gives a host's own name a loopback address, which is of no use to other nodes.
+        for peer in {place.node: place.rank for place in attempt.places}.values():
+            if not _is_loopback(theirs := store.get(f"address/{peer}").decode()):
+                return _address_toward(theirs)
+    return own
+
+
+def choose_interface(own: str) -> None:
+    """By itself gloo takes the address of the host's name, which other nodes may not reach."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == own for entry in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+def _address_toward(host: str) -> str:
+    routes = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)
     family, *_, target = min(routes, key=lambda route: route[0] != socket.AF_INET)
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect(target)  # Sends nothing; only picks a route.
-        return family, probe.getsockname()[0]
+        return probe.getsockname()[0]
 
 
-def choose_interface(store: StoreAddress) -> None:
-    """By itself gloo takes the address of the host's name, which is loopback on Debian."""
-    _, own = own_address(store)
-    for name, addresses in psutil.net_if_addrs().items():
-        if not own.startswith("127.") and any(entry.address == own for entry in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+def _is_loopback(address: str) -> bool:
+    return address == "::1" or address.startswith("127.")

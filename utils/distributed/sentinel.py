@@ -1,15 +1,17 @@
 """A small process beside each rank, which beats for it and ends it when the job is lost.
 
 It is a process and not a thread, so that it goes on while the rank holds the GIL, and can tell the
-job that the rank has frozen or died. Its main thread owns the deadlines and never touches the
-store, whose calls can block without end.
+job that the rank has frozen or died. For the same reason rank 0's sentinel serves the store, if the
+launcher doesn't. Its main thread owns the deadlines and never touches the store, whose calls can
+block without end.
 """
 
+import faulthandler
 import json
-import mmap
 import os
 import queue
-import struct
+import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -22,43 +24,46 @@ import psutil
 
 from motet.utils.clock import AwakeClock
 from motet.utils.distributed import pulse
-from motet.utils.distributed.place import Place, name_ranks
-from motet.utils.distributed.rendezvous import Attempt
+from motet.utils.distributed.board import Board
+from motet.utils.distributed.place import Place, StoreAddress, name_ranks
+from motet.utils.distributed.rendezvous import Attempt, serve
 from motet.utils.ending import Verdict, ending, kill_children, spared_children
+from motet.utils.errors import JobError
 from motet.utils.signals import blocked_for_children
+from motet.utils.stall import BACKSTOP_SECONDS, stalled
 
 TICK_SECONDS = 0.05
 GRACE_SECONDS = 3.0
-_BOARD = struct.Struct("q??400s")
+# Has a rank write out its stack, even if it holds the GIL. Few programs have a use for this one.
+STACK_SIGNAL = signal.SIGURG if os.name == "posix" else 0
 
 
 class Sentinel:
     """The rank's side. Make it before torch starts any threads, because it forks."""
 
-    def __init__(self, place: Place, peer_timeout: float) -> None:
-        self._board = mmap.mmap(-1, _BOARD.size)
+    def __init__(self, place: Place, address: StoreAddress, peer_timeout: float) -> None:
+        self.board = Board()
+        self.serves_store = place.rank == 0 and not address.served_by_launcher
         self._pipe, far_end = Pipe()
         self._sending = threading.Lock()
-        self.post(0, "starting")
-        rank_process = psutil.Process()
+        watch = _Watch(place, peer_timeout, self.board, far_end)
+        faulthandler.register(STACK_SIGNAL, watch.stacks)
         with blocked_for_children():
             self._pid = os.fork()
             if self._pid == 0:
                 try:
                     self._pipe.close()
-                    _Watch(rank_process, place, peer_timeout, self._board, far_end).run()
+                    watch.run(address if self.serves_store else None)
                 finally:
                     os._exit(0)
         far_end.close()
         spared_children.add(self._pid)
+        if self.serves_store and (failure := self._pipe.recv()):
+            raise JobError(failure)
 
     def begin(self, attempt: Attempt) -> None:
         self._send(attempt)
         threading.Thread(target=self._await_verdict, daemon=True).start()
-
-    def post(self, number: int, where: str, waiting: bool = False, broke: bool = False) -> None:
-        """Say where the rank is. It goes out with the next heartbeat."""
-        _BOARD.pack_into(self._board, 0, number, waiting, broke, where.encode(errors="replace"))
 
     def propose(self, verdict: Verdict) -> None:
         self._send(verdict)
@@ -83,32 +88,37 @@ class Sentinel:
 class _Watch:
     """The sentinel's own side."""
 
-    def __init__(
-        self, rank: psutil.Process, place: Place, timeout: float, board: mmap.mmap, pipe: Connection
-    ) -> None:
-        self.rank, self.place, self.timeout, self.board, self.pipe = (
-            rank,
-            place,
-            timeout,
-            board,
-            pipe,
-        )
+    def __init__(self, place: Place, timeout: float, board: Board, pipe: Connection) -> None:
+        self.place, self.timeout, self.board, self.pipe = place, timeout, board, pipe
+        self.rank = psutil.Process()
+        self.stacks = tempfile.TemporaryFile()  # noqa: SIM115
         self.proposals: queue.SimpleQueue[Verdict] = queue.SimpleQueue()
         self.verdict: Verdict | None = None
         self.all_have_heard = False
         self.bulletin = pulse.Bulletin()
         self.store_is_gone = False
+        self.work_number, self.work_since = 0, 0.0
+
+    def run(self, store_to_serve: StoreAddress | None) -> None:
         # The store's client prints a C++ stack for each lost connection.
         self.console = os.fdopen(os.dup(2), "w", buffering=1)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-
-    def run(self) -> None:
+        if store_to_serve:
+            try:
+                self.server = serve(store_to_serve)
+            except JobError as error:
+                return self.pipe.send(str(error))
+            self.pipe.send(None)
         self.attempt: Attempt = self.pipe.recv()
         self._in_thread(self._beat)
         self._in_thread(self._await_verdict)
+        return self._end_rank(self._watch())
+
+    def _watch(self) -> Verdict:
         clock = AwakeClock()
         bulletin, heard = self.bulletin, clock()
-        fallback: tuple[Verdict, float] | None = None
+        own: Verdict | None = None  # It holds if the job doesn't answer by the deadline.
+        deadline = 0.0
         while self.verdict is None:
             proposal = self._listen_to_rank()
             now = clock()
@@ -116,14 +126,15 @@ class _Watch:
                 if self.bulletin.notice != bulletin.notice:
                     self._pass_on(self.bulletin)
                 bulletin, heard = self.bulletin, now
-            if self.store_is_gone or now - heard > self.timeout + 2:
-                proposal = proposal or Verdict("failed", self._store_lost())
-            if proposal and not fallback:
-                self.proposals.put(proposal)
-                fallback = proposal, now + (1 if self.store_is_gone else GRACE_SECONDS)
-            if fallback and now > fallback[1]:
-                self.verdict, self.all_have_heard = fallback[0], True
-        self._end_rank(self.verdict)
+            if own is None:
+                has_store = not self.store_is_gone and now - heard <= self.timeout + 2
+                if own := proposal or (self._stall(now) if has_store else self._store_lost()):
+                    self.proposals.put(own)
+                    deadline = now + (1 if self.store_is_gone else GRACE_SECONDS)
+            elif now > deadline:
+                self.all_have_heard = True
+                return own
+        return self.verdict
 
     def _listen_to_rank(self) -> Verdict | None:
         try:
@@ -135,17 +146,35 @@ class _Watch:
             return None
         return Verdict(
             "failed",
-            f"Lost {self.place}: it died without a word, {self._read_board(0).where}. It was "
+            f"Lost {self.place}: it died without a word, {self.board.read().where}. It was "
             "killed, ran out of memory or crashed in native code. Start the job again to resume.",
         )
 
+    def _stall(self, now: float) -> Verdict | None:
+        """The rank reports a stall itself, unless the stuck code holds the GIL."""
+        number, timeout, name = self.board.read_work()
+        if number != self.work_number:
+            self.work_number, self.work_since = number, now
+        is_overdue = timeout and now - self.work_since > timeout + BACKSTOP_SECONDS
+        if not is_overdue or self.board.read().waiting or self._rank_is_frozen():
+            return None
+        self.stacks.seek(0)
+        self.stacks.truncate()
+        with suppress(psutil.Error):
+            self.rank.send_signal(STACK_SIGNAL)
+        time.sleep(0.5)
+        self.stacks.seek(0)
+        main_threads = self.stacks.read().decode(errors="replace").rstrip().split("\n\n")[-1]
+        return stalled(name, timeout, str(self.place), "\n".join(main_threads.splitlines()[:0:-1]))
+
     def _end_rank(self, verdict: Verdict) -> None:
-        # The store may end with this rank, so the others must have the verdict first.
-        self._wait_until(lambda: self.all_have_heard or self.place.node != 0, seconds=1)
+        # The store may end with this rank's launcher, so the others must have the verdict first.
+        self._wait_until(lambda: self.all_have_heard or self.place.node != 0, seconds=2)
         with suppress(OSError):
             self.pipe.send(verdict)
         if not self._wait_until(lambda: not self._rank_is_alive(), GRACE_SECONDS):
-            print(verdict, file=self.console)
+            with suppress(OSError):
+                self.console.write(f"{verdict}\n")
             spared_children.add(os.getpid())
             kill_children(self.rank)
             self.rank.kill()
@@ -158,19 +187,22 @@ class _Watch:
         count = 0
         while True:
             count += not self._rank_is_frozen()
-            pulse.send_beat(store, self.place.rank, self._read_board(count))
+            pulse.send_beat(store, self.place.rank, self.board.read(count))
             if judge and (cause := judge.review()):
                 self.proposals.put(Verdict("failed", cause))
             self.bulletin = pulse.read_bulletin(store)
             with suppress(queue.Empty):
-                proposal = self.proposals.get(timeout=min(1, self.timeout / 5))
+                proposal = self.proposals.get(timeout=pulse.beat_seconds(self.timeout))
                 store.compare_set("verdict", "", json.dumps(asdict(proposal)))
 
     def _await_verdict(self) -> None:
         store = self.attempt.connect()
-        self.verdict = Verdict(**json.loads(store.get("verdict")))
-        if store.add("heard", 1) == self.place.world_size:
-            store.set("all heard", "")
+        verdict = Verdict(**json.loads(store.get("verdict")))
+        try:
+            if store.add("heard", 1) == self.place.world_size:
+                store.set("all heard", "")
+        finally:
+            self.verdict = verdict
         store.wait(["all heard"])
         self.all_have_heard = True
 
@@ -187,20 +219,16 @@ class _Watch:
         """One waiting rank of each node says whom they wait for."""
         local_rank, rank = self.place.local_rank, self.place.rank
         speaks = local_rank == 0 or (local_rank == 1 and rank - 1 in bulletin.awaited)
-        if speaks and self._read_board(0).waiting:
-            print(bulletin.notice, file=self.console)
+        if speaks and self.board.read().waiting:
+            with suppress(OSError):
+                self.console.write(f"{bulletin.notice}\n")
 
-    def _store_lost(self) -> str:
+    def _store_lost(self) -> Verdict:
         first_node = [p for p in self.attempt.places if p.node == self.attempt.places[0].node]
-        return (
+        return Verdict(
+            "failed",
             f"Lost the job's store, and with it {name_ranks(first_node)}: that node is dead or "
-            "frozen, or the link to it is cut. Start the job again to resume."
-        )
-
-    def _read_board(self, count: int) -> pulse.Beat:
-        number, waiting, broke, where = _BOARD.unpack_from(self.board)
-        return pulse.Beat(
-            count, number, waiting, broke, where.rstrip(b"\0").decode(errors="ignore")
+            "frozen, or the link to it is cut. Start the job again to resume.",
         )
 
     def _rank_is_alive(self) -> bool:

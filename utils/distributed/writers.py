@@ -3,7 +3,8 @@
 import logging
 import pickle
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike as OsPathLike
 from pathlib import Path
@@ -117,7 +118,7 @@ def _delegate(
             if job.rank in writers:
                 job.guard.working()
                 try:
-                    with alone(call):
+                    with alone(call), _exit_as_error():
                         result = work()
                     packed = _pack_result(result, call)
                 except Exception as error:
@@ -133,6 +134,15 @@ def _delegate(
     if writer_of[job.rank] == job.rank:
         return result  # type: ignore[return-value]
     return pickle.loads(results[writer_of[job.rank]] or b"")
+
+
+@contextmanager
+def _exit_as_error() -> Iterator[None]:
+    """A writer that left quietly would have the others wait for its outcome for ever."""
+    try:
+        yield
+    except SystemExit as exit:
+        raise JobError(f"sys.exit({exit.code!r}) was called.") from None
 
 
 def _pack_result(result: Any, call: str) -> bytes:
