@@ -17,6 +17,8 @@ from motet.utils.stall import stall_watch
 
 logger = logging.getLogger(__name__)
 STEP_HOOKS = ("fit_batch", "on_fit_batch_start", "on_fit_batch_end")
+# The step hooks of these modules leave nothing for a rank without data to catch up with.
+STATELESS_HOOKS = ("motet.core.brain", "motet.core.tasks.base")
 # Losses wait on the device, since fetching each would stall it.
 MOST_WAITING_LOSSES = 256
 
@@ -27,7 +29,7 @@ class Steps:
         self.brain, self.job, self.progress = engine.brain, engine.job, engine.progress
         self._losses: list[tuple[Any, float]] = []
         hooks = (getattr(self.brain, name) for name in STEP_HOOKS)
-        self._has_own_hooks = any(hook.__module__ != "motet.core.brain" for hook in hooks)
+        self._has_own_hooks = any(hook.__module__ not in STATELESS_HOOKS for hook in hooks)
 
     def run(self, meter: Meter) -> Iterator[None]:
         """Yields after each step, when the ranks have agreed on what is due."""
