@@ -21,7 +21,7 @@ def run_chain(modules: Modules, x: Tensor, lengths: Tensor) -> tuple[Tensor, Ten
     """
     check_lengths(x, lengths)
     for module in modules.values() if isinstance(modules, Mapping | nn.ModuleDict) else modules:
-        kind = type(getattr(module, "_orig_mod", module))  # Look through `torch.compile`.
+        kind: type = type(getattr(module, "_orig_mod", module))  # Inside `torch.compile`.
         if _takes_lengths(kind):
             result = module(x, lengths=lengths)
             x, lengths = (result, lengths) if isinstance(result, Tensor) else result

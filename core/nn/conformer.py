@@ -92,8 +92,8 @@ class _Attention(nn.Module):
         query, key, value = (
             self.project_in(self.norm(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
         )
-        inputs = _rotate(query, rotation), _rotate(key, rotation), value
-        y = F.scaled_dot_product_attention(*(part.transpose(1, 2) for part in inputs), visible)
+        query, key = (_rotate(part, rotation).transpose(1, 2) for part in (query, key))
+        y = F.scaled_dot_product_attention(query, key, value.transpose(1, 2), visible)
         return self.dropout(self.project_out(y.transpose(1, 2).flatten(2)))
 
 

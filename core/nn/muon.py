@@ -45,7 +45,8 @@ class Muon(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            matrices, others = defaultdict(list), []
+            matrices: dict[torch.Size, list[Tensor]] = defaultdict(list)
+            others: list[Tensor] = []
             for weight in group["params"]:
                 if weight.grad is not None:
                     (matrices[weight.shape] if weight.dim() == 2 else others).append(weight)

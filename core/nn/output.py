@@ -17,8 +17,8 @@ class Output(nn.Module):
         super().__init__()
         self.input_size = input_size
         self.size: int | None = None
-        self.weight = nn.Parameter(torch.empty(0, input_size))
-        self.bias = nn.Parameter(torch.empty(0))
+        self.weight: Tensor = nn.Parameter(torch.empty(0, input_size))
+        self.bias: Tensor = nn.Parameter(torch.empty(0))
         if size is not None:
             self.resize(size)
 

@@ -6,6 +6,7 @@ import torchaudio
 
 from motet.core import nn
 from motet.core.nn import layers
+from motet.core.nn.conformer import _rotate, _rotation
 from motet.utils.errors import InputError
 
 WAVES, FEATURES = (), (20,)
@@ -82,6 +83,16 @@ def test_a_gpu_agrees_and_never_makes_the_host_wait(make, shape):
     torch.testing.assert_close(result.cpu(), module(x, lengths)[0], atol=1e-2, rtol=1e-2)
 
 
+@pytest.mark.parametrize("name", ["conformer", "convolutions by 4"])
+@pytest.mark.parametrize("bf16", [False, True])
+def test_every_weight_gets_a_finite_gradient_whatever_the_padding_holds(name, bf16):
+    encoder, (x, lengths) = MODULES[name][0](), batch_of(FEATURES)
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        y, _ = encoder(torch.where(nn.length_mask(x, lengths), x, torch.nan), lengths)
+    y.backward(torch.randn_like(y))
+    assert all(p.grad.isfinite().all() and p.grad.any() for p in encoder.parameters())
+
+
 def test_fbank_is_torchaudios_log_mel_spectrogram():
     wav = torch.randn(5000, generator=torch.Generator().manual_seed(0))
     reference = torchaudio.transforms.MelSpectrogram(
@@ -122,8 +133,6 @@ def test_encoders_say_what_is_wrong_with_their_settings():
 
 
 def test_attention_scores_depend_on_distance_alone():
-    from motet.core.nn.conformer import _rotate, _rotation
-
     query, key = (_rotate(v.expand(9, 1, 8), _rotation(9, 8, "cpu")) for v in torch.randn(2, 8))
     scores = query[:, 0] @ key[:, 0].T
     torch.testing.assert_close(scores[1:, 1:], scores[:-1, :-1], atol=1e-4, rtol=0)
