@@ -164,7 +164,7 @@ class Updater:
         step, scale = self.step, self._scale
         assert step
         loss, weight, norm = self._reduce(update, parameters, tally)
-        if not weight:
+        if not weight or step.nonfinite:  # A step that is skipped makes no later update either.
             return
         step.loss = loss / weight
         if not math.isfinite(step.loss):
