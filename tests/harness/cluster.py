@@ -88,7 +88,7 @@ class Cluster(ExitStack):
         folder = Path(tempfile.mkdtemp(prefix="job-", dir=self.folder))
         if callable(target):
             (folder / "call").write_bytes(cloudpickle.dumps((target, args)))
-            target, args = "-m", [inside.__name__, folder / "call"]
+            target, args = Path(__file__).with_name("call.py"), [folder / "call"]
         env = {
             **os.environ,
             "OMP_NUM_THREADS": "1",

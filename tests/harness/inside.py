@@ -1,10 +1,9 @@
-"""What a rank can do for its test: take notes, and meet faults. Also runs function targets."""
+"""What a rank can do for its test: take notes, and meet faults."""
 
 import json
 import os
 import pickle
 import signal
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,8 +61,3 @@ def _strike(fault, folder):
     else:
         name = {"kill": "SIGKILL", "freeze": "SIGSTOP"}.get(fault.action, fault.action)
         os.kill(os.getpid(), signal.Signals[name])
-
-
-if __name__ == "__main__":
-    function, args = pickle.loads(Path(sys.argv[1]).read_bytes())
-    note("result", function(*args))

@@ -51,16 +51,17 @@ def network(width, dropout, batch_norm):
     return nn.Sequential(*layers)
 
 
-def dataset(split, size, augment=0.0):
-    def features(id):
-        generator = np.random.default_rng(list(id.encode()))
-        clean = torch.from_numpy(generator.normal(size=(FRAMES, FEATURES))).float()
-        noise = torch.randn(FRAMES, FEATURES) + np.random.normal() + random.gauss(0, 1)
-        return clean + augment * noise, float(clean.sum() / FRAMES)
+def features(id, augment=0.0):
+    generator = np.random.default_rng(list(id.encode()))
+    clean = torch.from_numpy(generator.normal(size=(FRAMES, FEATURES))).float()
+    noise = torch.randn(FRAMES, FEATURES) + np.random.normal() + random.gauss(0, 1)
+    return clean + augment * noise, float(clean.sum() / FRAMES)
 
+
+def dataset(split, size, augment=0.0):
     rows = [{"id": f"{split}-{n}", "duration": 1 + n % 5 / 4} for n in range(size)]
     data = DynamicItemDataset(rows)
-    data.add_dynamic_item(features, takes="id", provides=["x", "y"])
+    data.add_dynamic_item(lambda id: features(id, augment), takes="id", provides=["x", "y"])
     data.set_output_keys(["id", "x", "y"])
     return data
 
