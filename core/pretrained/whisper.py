@@ -90,7 +90,7 @@ class Whisper(Pretrained):
         frames = -(-lengths.clamp(1, samples) // (2 * HOP))
         heard = length_mask(features[:, 0], 2 * frames)
         features = self.model.model._mask_input_features(features, attention_mask=heard)
-        return self.model.model.encoder(features)[0], frames
+        return self.model.model.encoder(features, use_cache=False)[0], frames
 
     def predict(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         """The scores of the token after each of `tokens`, which may be padded at their ends."""
@@ -113,6 +113,7 @@ class Whisper(Pretrained):
             self.model,
             generation_config=settings,
             encoder_outputs=transformers.modeling_outputs.BaseModelOutput(encoded),
+            attention_mask=torch.ones_like(encoded[:, :, 0], dtype=torch.int64),
             decoder_input_ids=torch.tensor([prompt] * len(encoded), device=encoded.device),
         )
         return [[id for id in row if id != end_id] for row in rows[:, len(prompt) :].tolist()]

@@ -19,6 +19,10 @@ loader:
     batch_size: 8
     num_workers: 2
 
+eval_loader:
+    batch_size: 32
+    num_workers: 2
+
 tokenizer: !new:motet.core.pretrained.WhisperTokenizer
     source: !ref <source>
     language: !ref <language>  # If Whisper doesn't know yours, a related one may stand in.

@@ -25,7 +25,8 @@ ROWS = read_manifest(FOLDER / "train.csv").slice(0, 8)
 
 def train(yaml, folder, source, changes, **options):
     torch.manual_seed(0)
-    places = {"data_folder": "unused", "output_folder": str(folder), "source": str(source)}
+    places = {"output_folder": str(folder), "source": str(source)}
+    places["data_folder" if "hparams/" in str(yaml) else "train_data"] = "unused"
     recipe = load_recipe(RECIPES / yaml, places | changes)
     sizes = {"train_data": 8, "valid_data": 2, "test_data": 4}
     data = {key: DynamicItemDataset(ROWS.slice(0, size)) for key, size in sizes.items()}
@@ -58,6 +59,14 @@ def test_thawing_resumes_exactly(tmp_path):
     assert changed(whole) == {"encoder", "feature_projection", "masked_spec_embed"}
     torch.testing.assert_close(up_to(None).state_dict(), whole.state_dict(), rtol=0, atol=0)
     assert_export_hears_what_the_test_did(tmp_path / "whole")
+
+
+def test_the_documented_yaml_trains(tmp_path):
+    page = (RECIPES.parent / "docs/finetuning.md").read_text()
+    (yaml := tmp_path / "finetune.yaml").write_text(page.split("```yaml\n")[1].split("```")[0])
+    brain = train(yaml, tmp_path / "run", tiny.make_wav2vec2(tmp_path / "source"), {"epochs": 1})
+    assert brain.modules.output.size == len(set(" ".join(ROWS["text"].to_pylist()))) + 2
+    assert not any(weight.requires_grad for weight in brain.modules.encoder.parameters())
 
 
 def test_a_kept_head_decodes_with_a_model_of_the_training_text(tmp_path):
