@@ -16,6 +16,7 @@ from motet.core.nn.features import Fbank, GlobalNorm, UtteranceNorm
 from motet.core.nn.lengths import check_lengths, length_mask, mean_over_time, zero_padding
 from motet.core.nn.margin import AngularMargin
 from motet.core.nn.muon import Muon
+from motet.core.nn.noises import AddVariedNoise
 from motet.core.nn.output import Output
 from motet.core.nn.pooling import AttentivePooling
 from motet.core.nn.spectral import FrequencyWarp, SpecAugment, TimeStretch
@@ -23,6 +24,7 @@ from motet.core.nn.spectral import FrequencyWarp, SpecAugment, TimeStretch
 __all__ = [
     "AddNoise",
     "AddReverb",
+    "AddVariedNoise",
     "AngularMargin",
     "AttentivePooling",
     "Augmentation",

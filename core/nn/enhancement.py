@@ -11,17 +11,15 @@ from motet.core.nn.layers import Linear
 from motet.core.nn.lengths import length_mask, mean_over_time, zero_padding
 from motet.utils.errors import InputError
 
-# The most that the mask amplifies. Halfway up its sigmoid, it then changes nothing.
-MOST_GAIN = 2.0
 TINY_ENERGY = 1e-10
 
 
 class MaskEnhancer(nn.Module):
     """Noisy waveforms `[batch, samples]` to enhanced ones, by a gain for each time and frequency.
 
-    It sees how far each bin's log energy lies from that bin's mean over the utterance, so neither
-    the level nor the microphone's colour matters. `win_length` is in milliseconds, and windows
-    overlap by half. Before training, the output is the input.
+    It sees each bin's energy against that bin's mean over the utterance, and against the mean of
+    all bins, so the level doesn't matter. `win_length` is in milliseconds, and windows overlap by
+    half. Before training, every gain is one half.
     """
 
     window: Tensor
@@ -31,7 +29,7 @@ class MaskEnhancer(nn.Module):
         sample_rate: int = 16000,
         d_model: int = 128,
         num_layers: int = 4,
-        kernel_size: int = 9,
+        kernel_size: int = 5,
         dropout: float = 0.0,
         win_length: float = 32,
     ) -> None:
@@ -41,7 +39,7 @@ class MaskEnhancer(nn.Module):
             raise InputError(f"MaskEnhancer's win_length is in milliseconds, not {win_length}.")
         # Applied twice, its square adds up to one.
         self.register_buffer("window", torch.hann_window(2 * self.hop).sqrt(), persistent=False)
-        self.first = Linear(self.hop + 1, d_model)
+        self.first = Linear(2 * (self.hop + 1), d_model)
         self.layers = nn.ModuleList(
             GatedConvolution(d_model, kernel_size, dropout, context=True) for _ in range(num_layers)
         )
@@ -63,11 +61,16 @@ class MaskEnhancer(nn.Module):
     def _gains(self, spectrum: Tensor, frames: Tensor) -> Tensor:
         energies = spectrum.real.square() + spectrum.imag.square()
         levels = (energies + (energies.amax((1, 2), keepdim=True) * DYNAMIC_RANGE + 1e-20)).log()
-        x = self.first((levels - mean_over_time(levels, frames)) / 2)
+        overall = (mean_over_time(energies.mean(2, keepdim=True), frames) + 1e-20).log()
+        rise, loudness = (
+            (levels - mean_over_time(levels, frames)) / 4,
+            ((levels - overall) / 4).exp(),
+        )
+        x = self.first(torch.cat([rise, 2 * loudness - 1], 2))
         mask = length_mask(x, frames).to(x.dtype)
         for layer in self.layers:
             x = x + layer(x, mask)
-        return MOST_GAIN * self.last(self.norm(x)).float().sigmoid()
+        return self.last(self.norm(x)).float().sigmoid()
 
 
 class Discriminator(Chain):

@@ -112,6 +112,9 @@ class EnhancementGANBrain(EnhancementBrain):
             self.means = {"adversarial_loss": Mean(), "discriminator_loss": Mean()}
 
     def fit_batch(self, batch: Any) -> Tensor:
+        step = self._engine.updater.step
+        should_step = step is None or step.is_at_last
+        self.on_fit_batch_start(batch, should_step)
         enhanced, clean, lengths = predictions = self.compute_forward(batch, Stage.TRAIN)
         loss = self.compute_objectives(predictions, batch, Stage.TRAIN)
         # The enhancer goes first, so that all micro-batches of a step meet one discriminator.
@@ -121,6 +124,7 @@ class EnhancementGANBrain(EnhancementBrain):
         self.update(judging, DISCRIMINATOR)
         self.means["adversarial_loss"].append(fooling, len(lengths))
         self.means["discriminator_loss"].append(judging, len(lengths))
+        self.on_fit_batch_end(batch, predictions, loss, should_step)
         return loss
 
     def _distance(self, wavs: Tensor, lengths: Tensor, verdict: float) -> Tensor:

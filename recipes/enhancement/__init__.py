@@ -1,0 +1,1 @@
+"""Any corpus of clean speech, mixed with recorded noise and reverberation."""

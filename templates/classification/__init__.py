@@ -1,0 +1,1 @@
+"""A classifier of recordings to start from."""

@@ -1,0 +1,1 @@
+"""A speech enhancer to start from."""
