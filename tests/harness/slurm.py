@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -27,8 +26,8 @@ MessageTimeout=60
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
-NodeName={nodes[0]} NodeHostname={host} NodeAddr={address} Port=7001 CPUs=2
-NodeName={nodes[1]} NodeHostname={host} NodeAddr={address} Port=7002 CPUs=2
+NodeName={nodes[0]} NodeAddr={address} Port=7001 CPUs=2
+NodeName={nodes[1]} NodeAddr={address} Port=7002 CPUs=2
 PartitionName=all Nodes=ALL Default=YES
 """
 
@@ -43,13 +42,12 @@ def run_slurm(folder):
     (folder / "munge.key").chmod(0o600)
     files = {"socket": "munge", "key-file": "munge.key", "pid-file": "pid", "seed-file": "seed"}
     flags = [f"--{flag}={folder / name}" for flag, name in files.items()]
-    subprocess.Popen(["munged", "--foreground", "--force", *flags])
+    os.posix_spawnp("munged", ["munged", "--foreground", "--force", *flags], os.environ)
     while not (folder / "munge").exists():
         time.sleep(0.1)
-    subprocess.Popen(["slurmctld", "-D"])
-    for node in NODES:
-        subprocess.Popen(["slurmd", "-D", "-N", node])
-    signal.pause()
+    for command in [["slurmctld", "-D"], *(["slurmd", "-D", "-N", node] for node in NODES)]:
+        os.posix_spawnp(command[0], command, os.environ)
+    os.wait()  # A daemon has failed.
 
 
 class Slurm:

@@ -131,12 +131,15 @@ class Marker:
 
 
 def _constants_enclosed(func: Any) -> list[Any]:
-    """What `lambda: prepare(folder)` passes on is as good as an argument."""
+    """What `lambda: prepare(folder)` passes on is as good as an argument.
+
+    Not so lists and dicts, which the work itself may be filling.
+    """
     values = []
     for cell in getattr(func, "__closure__", None) or ():
         with suppress(ValueError):
             values.append(cell.cell_contents)
-    return [value for value in values if isinstance(value, str | int | float)]
+    return [value for value in values if isinstance(value, str | int | float | os.PathLike)]
 
 
 def _unwrap(func: Any) -> Any:

@@ -44,12 +44,13 @@ def publish(store: dist.Store, key: str, value: Beat | Bulletin) -> None:
     store.set(key, json.dumps(asdict(value)))
 
 
-def send_beat(store: dist.Store, rank: int, beat: Beat) -> None:
+def exchange(
+    store: dist.Store, rank: int, beat: Beat, judge: "Judge | None"
+) -> tuple[Bulletin, str | None]:
+    """One heartbeat. Returns the news, and the judge's cause if the job must stop."""
     publish(store, f"beat/{rank}", beat)
-
-
-def read_bulletin(store: dist.Store) -> Bulletin:
-    return Bulletin(**json.loads(store.get("bulletin")))
+    cause = judge.review() if judge else None
+    return Bulletin(**json.loads(store.get("bulletin"))), cause
 
 
 class Judge:

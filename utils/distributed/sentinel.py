@@ -187,10 +187,10 @@ class _Watch:
         count = 0
         while True:
             count += not self._rank_is_frozen()
-            pulse.send_beat(store, self.place.rank, self.board.read(count))
-            if judge and (cause := judge.review()):
+            beat = self.board.read(count)
+            self.bulletin, cause = pulse.exchange(store, self.place.rank, beat, judge)
+            if cause:
                 self.proposals.put(Verdict("failed", cause))
-            self.bulletin = pulse.read_bulletin(store)
             with suppress(queue.Empty):
                 proposal = self.proposals.get(timeout=pulse.beat_seconds(self.timeout))
                 store.compare_set("verdict", "", json.dumps(asdict(proposal)))
