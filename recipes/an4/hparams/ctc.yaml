@@ -45,6 +45,8 @@ modules:
     output: !new:motet.core.nn.Output
         input_size: !ref <d_model>
 
+decoder: null  # Greedy. For beam search with a model of the training text: {order: 3}
+
 opt_class: !name:motet.core.nn.Muon
     lr: !ref <lr>
     weight_decay: 0.2
