@@ -199,6 +199,7 @@ class Shelf:
             write_file(pending.temporary / catalog.MANIFEST, [checkpoint.manifest_text().encode()])
             sync(pending.temporary)
         except BaseException as error:
+            _delete([pending.temporary])  # On a full disk, the run's status needs the space.
             pending.written.set_exception(error)
         else:
             contents.tensors.clear()

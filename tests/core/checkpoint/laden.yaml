@@ -1,0 +1,31 @@
+seed: 11
+output_folder: run
+
+epochs: 3
+lr: 0.02
+train_size: 24
+valid_size: 9
+workers: 0
+augment: 0.3
+penalty: 0.1
+save_at_step: 0
+stop_at_step: 0
+
+loader:
+    batch_size: 6
+    num_workers: !ref <workers>
+
+eval_loader:
+    batch_size: 1
+
+modules: !apply:tests.core.checkpoint.laden.modules
+
+opt_class: !name:torch.optim.AdamW
+    lr: !ref <lr>
+
+scheduler_class: !name:motet.core.WarmupCosine
+
+checkpointer: !new:motet.core.Checkpointer
+    checkpoints_dir: !ref <output_folder>/checkpoints
+    min_keys: [error]
+    keep_best: 2
