@@ -107,7 +107,8 @@ class Classifier(Model):
         threshold: float | None = None,
     ) -> Verdict:
         """Whether both are one speaker. Either may be a list of one speaker's recordings."""
-        return self.compare(*(self.embed(side, sample_rate) for side in (first, second)), threshold)
+        one, other = self.embed(first, sample_rate), self.embed(second, sample_rate)
+        return self.compare(one, other, threshold)
 
     def compare(self, first: Tensor, second: Tensor, threshold: float | None = None) -> Verdict:
         """`verify` for what `embed` has returned."""
@@ -118,8 +119,10 @@ class Classifier(Model):
     def _means(self, audios: Iterable[Audio], sample_rate: int | None, work: Any) -> Iterator[Any]:
         """The mean of `work`'s rows over each recording's chunks, which are equally long."""
         for chunks in self._process(audios, sample_rate, lambda batch: work(batch).cpu().unbind()):
-            failed = isinstance(chunks, InputError)
-            yield chunks if failed else torch.stack([chunk.result for chunk in chunks]).mean(0)
+            if isinstance(chunks, InputError):
+                yield chunks
+            else:
+                yield torch.stack([chunk.result for chunk in chunks]).mean(0)
 
     def _embeddings(self, signals: list[Tensor]) -> Tensor:
         return pooled(*self._run(signals, self.chain[:-1]))

@@ -81,7 +81,17 @@ class EmbeddingBrain(TaskBrain):
     def loss_weight(self, batch: Any) -> float:
         return sum(label in self.hparams.labels.lab2ind for label in batch.label)
 
+    def on_stage_end(
+        self, stage: Stage, stage_loss: float, epoch: int | None = None
+    ) -> dict[str, float] | None:
+        return None if stage is Stage.TRAIN else self.conclude(stage, epoch)
+
     def score(self, batch: Any, embeddings: Tensor, logits: Tensor) -> None:
+        """Add an evaluation batch to the metrics."""
+        raise NotImplementedError
+
+    def conclude(self, stage: Stage, epoch: int | None) -> dict[str, float]:
+        """An evaluation's scores, from the merged metrics."""
         raise NotImplementedError
 
     def export_parts(self) -> dict[str, Any]:
@@ -122,11 +132,7 @@ class ClassificationBrain(EmbeddingBrain):
         self.classes.append(batch.id, guesses, batch.label)
         self.recordings.record(batch.id, batch.wav)
 
-    def on_stage_end(
-        self, stage: Stage, stage_loss: float, epoch: int | None = None
-    ) -> dict[str, float] | None:
-        if stage is Stage.TRAIN:
-            return None
+    def conclude(self, stage: Stage, epoch: int | None) -> dict[str, float]:
         if stage is Stage.TEST:
             self.write_results(self._write_labels)
         summary = self.classes.summarize()
@@ -159,11 +165,7 @@ class VerificationBrain(EmbeddingBrain):
     def score(self, batch: Any, embeddings: Tensor, logits: Tensor) -> None:
         self.trials.append(batch.id, embeddings, batch.label)
 
-    def on_stage_end(
-        self, stage: Stage, stage_loss: float, epoch: int | None = None
-    ) -> dict[str, float] | None:
-        if stage is Stage.TRAIN:
-            return None
+    def conclude(self, stage: Stage, epoch: int | None) -> dict[str, float]:
         summary = self.trials.summarize()
         # New speakers have no class, and so no cross-entropy.
         scores = {"loss": summary["EER"] / 100}
