@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from torch.optim import Optimizer
+
 from motet.core.checkpoint import states
 from motet.core.checkpoint.archive import SaveRequest
 from motet.core.checkpoint.checkpointer import Checkpointer, archive_of
@@ -30,7 +32,7 @@ class Keeper:
         self.is_training = False
         self.seconds_saving = 0.0
         self._noted: dict[str, Any] = {}
-        self._at_first_step: dict[str, type] | None = None
+        self._at_first_step: dict[str, object] | None = None
         self._metrics_at_start: set[str] = set()
         if archive.trainer is None:
             if engine.options.debug and not RunFolder.covers(archive.folder):
@@ -82,7 +84,7 @@ class Keeper:
         if self._at_first_step is None:
             objects = self.lasting_objects()
             self._note({name: objects[name] for name in objects if name not in self._noted})
-            self._at_first_step = {name: type(value) for name, value in objects.items()}
+            self._at_first_step = {name: _build_of(value) for name, value in objects.items()}
             self.check_state()
             logger.info("Checkpoints hold %s and self.state.", ", ".join(self.users_objects()))
 
@@ -146,16 +148,28 @@ class Keeper:
         }
 
     def _refuse_latecomers(self) -> None:
+        if self._at_first_step is None:
+            return
         for name, value in self.lasting_objects().items():
-            if self._at_first_step is not None and self._at_first_step.get(name) is not type(value):
-                raise InputError(
-                    f"{name} ({type(value).__name__}) has state, but turned up after the first "
-                    "step, so a resumed run wouldn't have it to load into. Make it in __init__ "
-                    "or on_fit_start, or name it in the Checkpointer's `exclude`."
-                )
+            if self._at_first_step.get(name) == _build_of(value):
+                continue
+            advice = "Make it in __init__ or on_fit_start"
+            if isinstance(value, Optimizer):
+                advice += ", with all its weights (requires_grad freezes and thaws them)"
+            raise InputError(
+                f"{name} ({type(value).__name__}) has state, but turned up or was rebuilt after "
+                f"the first step, so a resumed run wouldn't have it to load into. {advice}, or "
+                "name it in the Checkpointer's `exclude`."
+            )
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
         started = time.perf_counter()
         yield
         self.seconds_saving += time.perf_counter() - started
+
+
+def _build_of(value: Any) -> object:
+    """An object may be replaced by another of the same build, since its state will fit."""
+    groups = value.param_groups if isinstance(value, Optimizer) else []
+    return type(value), [[id(parameter) for parameter in group["params"]] for group in groups]

@@ -72,7 +72,8 @@ def die_at_file_operation(number, rank):
 def test_a_save_cut_off_at_each_file_operation(cluster_of, nodes, rank):
     unbroken, cluster = cluster_of(nodes), cluster_of(nodes)
     expected = laden.outcome(unbroken, unbroken.run(laden.main))
-    cluster.run(laden.main, faults=[Fault("SIGTERM", "step 11")]).stopped()
+    # The last save will prune that of step 10.
+    cluster.run(laden.main, "--ckpt_interval_steps", 10, faults=[Fault("SIGTERM", "step 11")])
     snapshots = [cluster.snapshot(node) for node in range(len(nodes))]
     events, steps, warned = [], [], []
     for number in count():

@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 import torch
 from torch import nn
+from torch.optim import SGD, Adam
 
 from motet.core import Checkpointer, Stage
 from motet.core.checkpoint.contents import Stored
@@ -71,22 +72,22 @@ def test_speechbrains_schedulers_are_refused_unless_excluded(tmp_path):
     fit(make(tmp_path, hparams=hparams, keeping={"exclude": "annealing"}))
 
 
-def test_an_object_that_turns_up_late_is_an_error(tmp_path):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda brain: setattr(brain, "box", Box()),
+        lambda brain: brain.optimizers_dict.update(optimizer=SGD(brain.modules.parameters())),
+        lambda brain: brain.optimizers_dict.update(optimizer=Adam(brain.modules.out.parameters())),
+    ],
+    ids=["new", "another class", "other weights"],
+)
+def test_an_object_that_turns_up_late_is_an_error(tmp_path, change):
     class Late(Small):
-        def on_stage_start(self, stage, epoch=None):
-            if epoch == 2:
-                self.box = Box()
+        def on_stage_end(self, stage, stage_loss, epoch=None):
+            change(self)
 
-    class Swapping(Small):
-        def on_stage_start(self, stage, epoch=None):
-            if epoch == 2:
-                self.opt_class = torch.optim.SGD
-                self.init_optimizers()
-
-    with pytest.raises(InputError, match=r"self\.box \(Box\) has state, but turned up after"):
-        fit(make(tmp_path / "late", Late))
-    with pytest.raises(InputError, match=r"optimizer \(SGD\) has state, but turned up after"):
-        fit(make(tmp_path / "swapping", Swapping))
+    with pytest.raises(InputError, match=r"^\S+ \(\w+\) has state, but turned up or was rebuilt"):
+        fit(make(tmp_path, Late))
 
 
 class Renewing(Small):
@@ -94,7 +95,7 @@ class Renewing(Small):
         if stage is Stage.TRAIN:
             self.box = Box()
             if epoch == 2:
-                self.optimizer = torch.optim.Adam(self.modules.parameters(), lr=0.01)
+                self.optimizer = Adam(self.modules.parameters(), lr=0.01)
                 self.optimizers_dict["optimizer"] = self.optimizer
             self.modules.hidden.requires_grad_(False)
 
@@ -198,7 +199,7 @@ def test_a_hook_may_go_back_to_the_best_weights(tmp_path):
 def test_tensors_in_self_state_come_back_on_their_device(tmp_path):
     def brain():
         checkpointer = Checkpointer(tmp_path)
-        return Small(layers(), torch.optim.Adam, {}, {"device": "cuda"}, checkpointer)
+        return Small(layers(), Adam, {}, {"device": "cuda"}, checkpointer)
 
     first = brain()
     first.state.update(near=torch.ones(2).cuda(), far=torch.ones(2))
