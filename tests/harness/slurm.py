@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tests.harness.namespaces import Network
 
-NODES = "localhost", "other"
+# The first name must resolve, as on a real cluster.
+NODES = "127.0.0.1", "127.0.0.2"
 CONFIGURATION = """
 ClusterName=test
 SlurmctldHost={host}({address})
@@ -26,8 +27,8 @@ MessageTimeout=60
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
-NodeName={nodes[0]} NodeAddr={address} Port=7001 CPUs=2
-NodeName={nodes[1]} NodeAddr={address} Port=7002 CPUs=2
+NodeName={nodes[0]} Port=7001 CPUs=2
+NodeName={nodes[1]} Port=7002 CPUs=2
 PartitionName=all Nodes=ALL Default=YES
 """
 

@@ -51,8 +51,7 @@ def read_place(env: Mapping[str, str] = os.environ) -> Place | None:
         node = int(env.get("GROUP_RANK", env.get("NODE_RANK", rank - local_rank)))
         return Place(rank, local_rank, node, int(env["WORLD_SIZE"]))
     # A batch script has SLURM_PROCID and SLURM_NTASKS too, but only srun sets the step's size.
-    # In the shell of `srun --pty`, no other task runs what the user types.
-    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and "SLURM_PTY_PORT" not in env:
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         names = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_STEP_NUM_TASKS")
         rank, local_rank, node, world_size = (int(env[name]) for name in names)
         return Place(rank, local_rank, node, world_size)

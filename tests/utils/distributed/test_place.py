@@ -19,7 +19,6 @@ TORCHRUN = {"RANK": "3", "LOCAL_RANK": "0", "GROUP_RANK": "1", "WORLD_SIZE": "4"
     [
         ({}, None),
         (BATCH | {"SLURM_NTASKS": "8"}, None),
-        (SRUN | {"SLURM_PTY_PORT": "4000"}, None),
         (SRUN, Place(5, 1, 2, 8)),
         (TORCHRUN, Place(3, 0, 1, 4)),
         (SRUN | TORCHRUN, Place(3, 0, 1, 4)),
