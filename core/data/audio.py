@@ -100,10 +100,6 @@ def resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Ten
     return Resample(low, high) if source < target else Resample(high, low)
 
 
-# Until inference/recording.py takes up the public name.
-_resampler = resampler
-
-
 def _span(segment: Segment, audio: Sndfile | Ffmpeg) -> tuple[int, int]:
     if not audio.frames:
         raise AudioError(f"{segment.file} is empty.", "empty")

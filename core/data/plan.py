@@ -68,14 +68,14 @@ def plan_epoch(
         rows = np.delete(rows, dropped)
     if not len(rows):
         return Plan(rows, rows, rows)
-    if weights is not None or drop_last:
-        lengths = lengths[rows]
+    is_whole = weights is None and len(rows) == len(lengths)
+    lengths = lengths if is_whole else lengths[rows]
 
     size = batch_size or len(rows)
     if shuffle:
         order, bounds = _shuffled(lengths, size, batch_seconds, random)
         turns = random.permutation(len(bounds) - 1)
-        return Plan(rows[order], bounds[turns], bounds[turns + 1])
+        return Plan(order if is_whole else rows[order], bounds[turns], bounds[turns + 1])
     if batch_seconds is None:
         bounds = np.append(np.arange(0, len(rows), size), len(rows))
     else:
@@ -173,8 +173,10 @@ def _shuffled(
         return order, bounds
     # Packing the longest utterance that jitter could bring to each place, instead of the one that
     # it did bring, gives bounds that hold in every epoch: schedules can count on their number.
-    reach = np.searchsorted(ascending, ascending * (1 + jitter + 1e-5), side="right") - 1
-    return order, _pack(ascending[reach[::-1]], size, seconds)
+    firsts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
+    distinct, counts = ascending[firsts], np.diff(firsts, append=len(lengths))
+    reach = distinct[np.searchsorted(distinct, distinct * (1 + jitter + 1e-5), side="right") - 1]
+    return order, _pack(np.repeat(reach[::-1], counts[::-1]), size, seconds)
 
 
 def _pack(lengths: np.ndarray, size: int, seconds: float | None) -> np.ndarray:

@@ -30,7 +30,7 @@ def read_numbers(raw: Raw, name: str, *, whole: bool = False) -> np.ndarray:
             raise pa.ArrowInvalid
     except pa.ArrowException:
         values = _read_spelled(raw, name, unit, whole)
-    if (bad := np.flatnonzero((values < 0) | np.isinf(values))).size:
+    if (bad := np.flatnonzero((values < 0) | (values > 2**53))).size:
         raise raw.error(bad[0], f"{name} can't be {shorten(column[int(bad[0])].as_py())}.")
     return values
 

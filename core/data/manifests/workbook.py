@@ -28,7 +28,7 @@ def read_workbook(data: bytes, path: Path) -> Raw:
             for sheet in book.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible
         }
-    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path} can't be read as a workbook ({error}).") from None
 
     cells = {name: [list(map(_as_text, row)) for row in rows] for name, rows in sheets.items()}
