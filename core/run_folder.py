@@ -51,7 +51,8 @@ class RunFolder:
         self.opened = time.monotonic()
         self.disks = find_disks(path, "opening the output folder")
         self._status: dict[str, Any] = {"state": "running", "cause": None}
-        self._lock, self._log = _take_lock(self.disks), None
+        self._lock = _take_lock(self.disks)
+        self._log: LogFile | None = None
         if restart:
             self.disks.on_each("setting the old run aside", self._set_aside)
         RunFolder.active = self

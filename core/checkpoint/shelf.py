@@ -40,6 +40,7 @@ class Shelf:
         self.folder = folder
         self.disks = find_disks(folder, "opening the checkpoints")
         self.job = self.disks.job
+        self.checkpoints: list[Checkpoint] = []  # Oldest first.
         self._pending: Pending | None = None
         self._sweeper: Thread | None = None
         self._whole: set[str] = set()

@@ -1,6 +1,6 @@
 """A tiny training laden with every kind of state that a resumed run could get wrong.
 
-It has the fault points and notes of `tests.harness.toy`, and also "valid E batch N".
+Faults strike at "step N", "valid E batch N", "epoch E" and "test", as in `tests.harness.toy`.
 """
 
 import json
@@ -49,13 +49,16 @@ class Trail:
 
 
 class Laden(toy.Toy):
+    def on_fit_batch_start(self, batch, should_step):
+        reach(f"step {self.optimizer_step + 1}")
+        note("train", (self.epoch, self.step, list(batch.id)))
+
+    def evaluate_batch(self, batch, stage):
+        reach(f"valid {self.epoch} batch {self.step}" if stage is Stage.VALID else "test")
+        self.state["evaluated"] = self.state.get("evaluated", 0) + 1
+        return super().evaluate_batch(batch, stage)
+
     def compute_forward(self, batch, stage):
-        if stage is Stage.TRAIN:
-            reach(f"step {self.optimizer_step + 1}")
-            note("train", (self.epoch, self.step, list(batch.id)))
-        else:
-            reach(f"valid {self.epoch} batch {self.step}" if stage is Stage.VALID else "test")
-            self.state["evaluated"] = self.state.get("evaluated", 0) + 1
         m = self.modules
         hidden = m.dropout(m.inner(m.convolutions(batch.x.data[:, None])).tanh())
         return m.head(m.outer(hidden))[:, 0]

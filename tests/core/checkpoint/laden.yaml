@@ -8,8 +8,8 @@ valid_size: 9
 workers: 0
 augment: 0.3
 penalty: 0.1
-save_at_step: 0
-stop_at_step: 0
+save_at_step: null
+stop_at_step: null
 
 loader:
     batch_size: 6
