@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 from motet.utils.ending import EXIT_CODES
-from motet.utils.errors import InputError
+from motet.utils.errors import InputError, JobError
 from motet.utils.launch.ray_actor import RankActor, Site
 from motet.utils.signals import STOP_SIGNALS
 
@@ -69,6 +69,14 @@ def _connection() -> Iterator[Any]:
         import ray
     except ImportError:
         raise InputError("--launcher ray needs Ray: pip install 'motet[ray]'.") from None
+    try:
+        _init(ray)
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _init(ray: Any) -> None:
     quiet = {"logging_level": "error", "log_to_driver": False}
     try:
         if _is_local():
@@ -76,13 +84,10 @@ def _connection() -> Iterator[Any]:
             with patch("ray._private.node.Node.start_api_server"):
                 ray.init("local", include_dashboard=False, object_store_memory=1 << 27, **quiet)
         else:
-            try:
-                ray.init(**quiet)
-            except ConnectionError as error:
-                raise InputError(f"RAY_ADDRESS leads to no Ray cluster: {error}") from None
-        yield ray
-    finally:
-        ray.shutdown()
+            ray.init(**quiet)
+    except Exception as error:  # Ray raises this very class when it is slow to start.
+        what = "Ray did not start here" if _is_local() else "RAY_ADDRESS leads to no Ray cluster"
+        raise JobError(f"{what}: {error}") from None
 
 
 def _is_local() -> bool:
