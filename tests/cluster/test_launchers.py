@@ -148,7 +148,7 @@ def submit(scheduler, *args, **options):
 @long
 def test_srun_needs_nothing_but_its_environment(scheduler):
     job = scheduler.start("srun", "--nodes=2", "--ntasks=3", "python", TOY).succeeded()
-    assert "3 ranks on 2 node(s)" in job.output
+    assert "3 ranks on 2 nodes" in job.output
     weights = [notes[0] for notes in job.notes("weights")]
     torch.testing.assert_close(weights, [weights[0]] * 3, rtol=0, atol=0)
 
