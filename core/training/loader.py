@@ -304,7 +304,7 @@ def _start_resource_tracker() -> None:
         resource_tracker.ensure_running()
 
 
-def _unchanged(share: Share) -> Share:
+def _unchanged(share: Any) -> Any:
     return share
 
 

@@ -170,7 +170,7 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
             world_size=place.world_size,
             timeout=FOREVER,
         )
-        group = dist.new_group(backend="gloo", timeout=FOREVER)
+        group: Any = dist.new_group(backend="gloo", timeout=FOREVER)
         guard.connect(Links(store, host, place.rank, place.world_size), group)
     job = _job = Job(place, guard, store)
     ending.install()  # torch has put in an exception hook of its own.
