@@ -90,7 +90,7 @@ def read_audio(
 
 @lru_cache(maxsize=32)
 def resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Tensor"]:
-    from torchaudio.transforms import Resample
+    from motet.core.dsp import Resample
 
     # The filter has numerator x denominator taps: gigabytes for a rate such as 44,101 Hz.
     # The ratios between all usual rates stay exact.

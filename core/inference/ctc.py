@@ -4,8 +4,8 @@ from itertools import groupby
 
 import torch
 from torch import Tensor
-from torchaudio.functional import forced_align
 
+from motet.core.dsp import forced_align
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.transcript import Word
 from motet.core.text.tokenizer import WORD_START, SentencePiece

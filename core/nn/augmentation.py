@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchaudio.transforms import Resample
 
+from motet.core.dsp import Resample
 from motet.core.nn.lengths import check_lengths, zero_padding
 from motet.utils.errors import InputError
 

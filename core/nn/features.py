@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torchaudio.functional import melscale_fbanks
 
+from motet.core.dsp import melscale_fbanks
 from motet.core.nn.lengths import length_mask, mean_over_time, zero_padding
 from motet.utils.errors import InputError
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchaudio.functional import melscale_fbanks
 
+from motet.core.dsp import melscale_fbanks
 from motet.core.nn import check_lengths, length_mask, zero_padding
 from motet.core.pretrained.base import Pretrained, Settings
 from motet.core.pretrained.sources import fetch, library, read_json
