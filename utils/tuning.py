@@ -18,7 +18,6 @@ def tune_process() -> None:
 
     # Gradients and Adam's moments drift into denormal numbers, which are many times slower.
     torch.set_flush_denormal(True)
-    torch.backends.cuda.matmul.allow_tf32 = True
     if sys.platform == "linux":
         # glibc gives large blocks back to the system, and each step would fault them in again.
         with suppress(OSError, AttributeError):

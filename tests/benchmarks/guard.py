@@ -127,10 +127,10 @@ def traffic(ranks):
     return relay.bytes - before
 
 
-def report_traffic():
+def report_traffic(cluster):
     print("The store's traffic in a second:")
     for ranks in 32, 64, 128, 256:
-        total = traffic(ranks)
+        [total] = cluster.run(traffic, ranks, nodes=[1]).results
         print(f"  {ranks:3} ranks: {total / 1e3:6.1f} kB, {total / ranks:.0f} bytes a rank")
 
 
@@ -166,7 +166,7 @@ def main():
     parser.add_argument("--steps", type=int, default=200)
     with tempfile.TemporaryDirectory() as folder, Cluster(folder, [1, 1]) as cluster:
         report_share(cluster, parser.parse_args().steps)
-        report_traffic()
+        report_traffic(cluster)
         report_stops(cluster)
 
 

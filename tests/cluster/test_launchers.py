@@ -122,11 +122,12 @@ def test_nproc_passes_a_signal_on_and_exits_with_75(machine, name):
 
 @long
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_no_process_outlives_a_killed_launcher(machine):
+def test_no_rank_outlives_a_killed_launcher(machine):
     job = machine[1](TOY, "--epochs", 100_000)
     job.wait_for("Epoch 1 valid")
     os.kill(job.processes[0].pid, signal.SIGKILL)
-    job.wait()
+    # These are Ray's own, and hold no rank.
+    job.wait(but=["ray::DashboardAgent", "ray::RuntimeEnvAgent"])
 
 
 @pytest.fixture

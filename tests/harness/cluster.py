@@ -12,7 +12,7 @@ from pathlib import Path
 import cloudpickle
 
 from tests.harness import inside
-from tests.harness.forks import ROOT, fork_server
+from tests.harness.forks import ROOT, SETTINGS, fork_server
 from tests.harness.job import Job, Process
 from tests.harness.namespaces import Namespace, Network, can_isolate
 
@@ -91,7 +91,8 @@ class Cluster(ExitStack):
             target, args = Path(__file__).with_name("call.py"), [folder / "call"]
         env = {
             **os.environ,
-            "OMP_NUM_THREADS": "1",
+            **SETTINGS,
+            "CUDA_VISIBLE_DEVICES": "",  # Simulated nodes would all take the first GPU.
             "PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.getenv("PYTHONPATH")])]),
             **({} if self.network else {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}),
             inside.JOB_FOLDER: str(folder),

@@ -21,6 +21,12 @@ from pathlib import Path
 from tests.harness import namespaces
 
 ROOT = Path(__file__).parents[2]
+SETTINGS = {
+    "OMP_NUM_THREADS": "1",
+    # torch's store would ask the name server about each client, and warn of getting no answer.
+    "RES_OPTIONS": "attempts:0",
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
+}
 PRELOADED = (
     "torch._dynamo",
     "torch.distributed.run",
@@ -38,7 +44,7 @@ class ForkServer:
         self._process = subprocess.Popen(
             [sys.executable, "-c", f"from {__name__} import serve; serve()"],
             cwd=ROOT,
-            env={**os.environ, "OMP_NUM_THREADS": "1"},
+            env={**os.environ, **SETTINGS},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

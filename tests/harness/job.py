@@ -77,11 +77,14 @@ class Job:
         return [values[-1] for values in self.succeeded().notes("result")]
 
     def wait(self, but=()):
-        """Wait for the end, and check that no process is left. `but` names nodes to leave out."""
+        """Wait for the end, and check that no process is left.
+
+        `but` has the numbers of nodes, or the names of processes, to leave out.
+        """
         awaited = [process for process in self.processes if process.node not in but]
         self.wait_until(lambda: all(p.poll() is not None for p in awaited), "the job to end")
         deadline = time.monotonic() + LEFTOVER_SECONDS
-        while left := [p for p, node in self._alive() if node not in but]:
+        while left := [p for p, node in self._alive() if node not in but and p.known_as not in but]:
             assert time.monotonic() < deadline, f"Processes are left: {left}\n{self.output}"
             time.sleep(0.1)
         return self
@@ -153,6 +156,7 @@ class Job:
                 if node is None and (env := process.environ()).get(JOB_FOLDER) == str(self.folder):
                     node = int(env[NODE])
                 if node is not None and process.status() != psutil.STATUS_ZOMBIE:
+                    process.known_as = process.name()
                     found.append((process, node))
         return found
 

@@ -22,6 +22,8 @@ def choose_device(requested: str | None, place: Place) -> torch.device:
         raise InputError(
             f"--device {requested}: torch finds no such device here. Try --device cpu."
         )
+    if device.type == "mps" and place.world_size > 1:
+        raise InputError("MPS serves one rank only. Start one, or pass --device cpu.")
     if device.type != "cuda":
         return device
     count = torch.cuda.device_count()

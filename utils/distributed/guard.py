@@ -6,6 +6,7 @@ trading garbage. The sentinel covers the ranks that never arrive.
 """
 
 import sys
+import threading
 import time
 import zlib
 from collections import defaultdict
@@ -103,6 +104,9 @@ class Guard:
 def calling_line() -> str:
     """The innermost line of the user's own code."""
     frame: FrameType | None = sys._getframe(1)
+    if threading.current_thread() is not threading.main_thread():
+        # On a GPU the backward pass, and the reduction within it, runs in a thread of torch's.
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
     while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY):
         frame = frame.f_back
     if frame is None:

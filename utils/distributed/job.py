@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,11 +14,12 @@ import torch.distributed as dist
 from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.guard import Guard
 from motet.utils.distributed.links import Links
-from motet.utils.distributed.place import Place, read_place, read_store_address
-from motet.utils.distributed.rendezvous import FOREVER, choose_interface, meet, own_address
+from motet.utils.distributed.packing import pack
+from motet.utils.distributed.place import Place, name_ranks, read_place, read_store_address
+from motet.utils.distributed.rendezvous import FOREVER, choose_interface, connect, meet, own_address
 from motet.utils.distributed.sentinel import Sentinel
 from motet.utils.ending import ending
-from motet.utils.errors import MotetError
+from motet.utils.errors import InputError, MotetError
 from motet.utils.stall import stall_watch
 
 T = TypeVar("T")
@@ -58,14 +60,14 @@ class Job:
     def gather(self, name: str, value: T) -> list[T]:
         if not self.guard:
             return [value]
-        own = pickle.dumps(value)
+        own = pack(value)
         self.agree(name)
         return [pickle.loads(entry) for entry in self.guard.gather_unchecked(own)]
 
     def broadcast(self, name: str, value: T, source: int = 0) -> T:
         if not self.guard:
             return value
-        box = [pickle.dumps(value) if self.rank == source else b""]
+        box = [pack(value) if self.rank == source else b""]
         self.agree(f"{name} from rank {source}")
         with self.guard.waiting():
             dist.broadcast_object_list(box, source, group=self.guard.group)
@@ -96,6 +98,12 @@ class Job:
         with self.guard.waiting():
             for work in works:
                 work.wait()
+
+    def fetch(self, tensor: torch.Tensor) -> list[Any]:
+        """Bring numbers that depend on a sum to the host. With NCCL, the waiting happens here."""
+        assert self.guard
+        with self.guard.waiting():
+            return tensor.tolist()
 
     def hand_over(self, piece: torch.Tensor, source: int, targets: Iterable[int]) -> None:
         """Copy a CPU tensor from one rank to some others, which have agreed to."""
@@ -152,16 +160,19 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
     address = read_store_address()
     ending.install()
     ending.rank_name = str(place)
-    sentinel = Sentinel(place, address, peer_timeout)
-    attempt = meet(place, address, JOIN_TIMEOUTS * max(peer_timeout, 20))
+    join_timeout = JOIN_TIMEOUTS * max(peer_timeout, 20)
+    sentinel = Sentinel(place, address, peer_timeout, join_timeout)
+    client = connect(address, join_timeout)
+    attempt = meet(client, place, address, join_timeout)
     sentinel.begin(attempt)
     ending.propose, stall_watch.backstop = sentinel.propose, sentinel.board.post_work
 
     guard = Guard(place.rank, attempt.places, sentinel.board)
-    on_cuda = choose_device(device, place).type == "cuda"
+    own_device = choose_device(device, place)
+    on_cuda = own_device.type == "cuda"
     with guard.waiting():
-        store = attempt.connect()
-        host = own_address(store, attempt, place.rank)
+        store = attempt.corner_of(client)
+        host = own_address(store, address, attempt.places, place.rank)
         choose_interface(host)
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if on_cuda else "gloo",
@@ -175,8 +186,12 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
     job = _job = Job(place, guard, store)
     ending.install()  # torch has put in an exception hook of its own.
 
+    gpu = str(torch.cuda.get_device_properties(own_device).uuid) if on_cuda else None
+    refuse_shared_gpus(job, gpu)
+
     def leave() -> None:
         job.agree("exit")
+        dist.destroy_process_group()
         # The store must go last, since a sentinel takes its loss for a dead node.
         if not sentinel.serves_store:
             sentinel.dismiss()
@@ -184,10 +199,21 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
         job.agree("exit")
         if sentinel.serves_store:
             sentinel.dismiss()
-        dist.destroy_process_group()
 
     ending.meet_peers = leave
     return job
+
+
+def refuse_shared_gpus(job: Job, gpu: str | None) -> None:
+    """NCCL would fail later, with an error that reads like a broken network."""
+    gpus = job.gather("choosing devices", gpu)
+    for shared in (gpu for gpu, count in Counter(gpus).items() if gpu and count > 1):
+        users = (place for place, own in zip(job.places, gpus, strict=True) if own == shared)
+        message = (
+            f"One GPU was chosen by {name_ranks(users)}. Start one rank for each GPU, and pass "
+            "--device cuda without a number, or --device cpu."
+        )
+        job.raise_together(InputError(message))
 
 
 @contextmanager

@@ -6,6 +6,8 @@ import secrets
 import socket
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 
@@ -24,13 +26,11 @@ JOIN_NOTICE_SECONDS = 20
 class Attempt:
     """One start of a job. A launcher that restarts it keeps the old keys in its store."""
 
-    address: StoreAddress
     nonce: str
     places: list[Place]
 
-    def connect(self) -> dist.Store:
-        """A new client, since calls on one client queue behind another thread's `wait`."""
-        client = dist.TCPStore(self.address.host, self.address.port, timeout=FOREVER)
+    def corner_of(self, client: dist.Store) -> dist.Store:
+        client.set_timeout(FOREVER)
         return dist.PrefixStore(f"motet/{self.nonce}", client)
 
 
@@ -45,9 +45,17 @@ def serve(address: StoreAddress) -> dist.Store:
         ) from None
 
 
-def meet(place: Place, address: StoreAddress, timeout: float) -> Attempt:
-    try:
-        store = dist.TCPStore(address.host, address.port, timeout=timedelta(seconds=timeout))
+def connect(address: StoreAddress, timeout: float) -> dist.Store:
+    """Make every client before `meet`, and so before the heartbeats' deadlines run.
+
+    The store looks up the name of each newcomer, and answers nobody while the name server is slow.
+    """
+    with _explaining_failure(address, timeout):
+        return dist.TCPStore(address.host, address.port, timeout=timedelta(seconds=timeout))
+
+
+def meet(store: dist.Store, place: Place, address: StoreAddress, timeout: float) -> Attempt:
+    with _explaining_failure(address, timeout):
         # The greeting is new in every attempt, so an answer to it can't be a stale one.
         greeting = secrets.token_hex(8)
         store.set(f"motet/hello/{place.rank}", greeting)
@@ -57,15 +65,21 @@ def meet(place: Place, address: StoreAddress, timeout: float) -> Attempt:
         if place.rank != 0:
             store.set(f"motet/{nonce}/place/{place.rank}", json.dumps(asdict(place)))
         roll = json.loads(store.get(f"motet/{nonce}/roll"))
+    if isinstance(roll, str):
+        raise JobError(roll)
+    return Attempt(nonce, [Place(**entry) for entry in roll])
+
+
+@contextmanager
+def _explaining_failure(address: StoreAddress, timeout: float) -> Iterator[None]:
+    try:
+        yield
     except dist.DistError as error:
         raise JobError(
             f"Could not meet rank 0 at {address.host}:{address.port} within {timeout:g} s "
             f"({str(error).splitlines()[0]}). Check that it started and can be reached. "
             "MASTER_ADDR and MASTER_PORT choose another address."
         ) from None
-    if isinstance(roll, str):
-        raise JobError(roll)
-    return Attempt(address, nonce, [Place(**entry) for entry in roll])
 
 
 def _welcome_all(store: dist.Store, own: Place, nonce: str, timeout: float) -> None:
@@ -97,13 +111,13 @@ def _welcome_all(store: dist.Store, own: Place, nonce: str, timeout: float) -> N
         store.set(f"motet/{nonce}/roll", json.dumps(roll))
 
 
-def own_address(store: dist.Store, attempt: Attempt, rank: int) -> str:
+def own_address(store: dist.Store, address: StoreAddress, places: list[Place], rank: int) -> str:
     """Where the other ranks can call this one. Every rank must ask."""
-    own = _address_toward(attempt.address.host)
+    own = _address_toward(address.host)
     store.set(f"address/{rank}", own)
     if _is_loopback(own):
         # Debian gives a host's own name a loopback address, which is of no use to other nodes.
-        for peer in {place.node: place.rank for place in attempt.places}.values():
+        for peer in {place.node: place.rank for place in places}.values():
             if not _is_loopback(theirs := store.get(f"address/{peer}").decode()):
                 return _address_toward(theirs)
     return own

@@ -26,7 +26,7 @@ from motet.utils.clock import AwakeClock
 from motet.utils.distributed import pulse
 from motet.utils.distributed.board import Board
 from motet.utils.distributed.place import Place, StoreAddress, name_ranks
-from motet.utils.distributed.rendezvous import Attempt, serve
+from motet.utils.distributed.rendezvous import Attempt, connect, serve
 from motet.utils.ending import Verdict, ending, kill_children, spared_children
 from motet.utils.errors import JobError
 from motet.utils.signals import blocked_for_children
@@ -41,7 +41,9 @@ STACK_SIGNAL = signal.SIGURG if os.name == "posix" else 0
 class Sentinel:
     """The rank's side. Make it before torch starts any threads, because it forks."""
 
-    def __init__(self, place: Place, address: StoreAddress, peer_timeout: float) -> None:
+    def __init__(
+        self, place: Place, address: StoreAddress, peer_timeout: float, join_timeout: float
+    ) -> None:
         self.board = Board()
         self.serves_store = place.rank == 0 and not address.served_by_launcher
         self._pipe, far_end = Pipe()
@@ -53,12 +55,12 @@ class Sentinel:
             if self._pid == 0:
                 try:
                     self._pipe.close()
-                    watch.run(address if self.serves_store else None)
+                    watch.run(address, self.serves_store, join_timeout)
                 finally:
                     os._exit(0)
         far_end.close()
         spared_children.add(self._pid)
-        if self.serves_store and (failure := self._pipe.recv()):
+        if failure := self._pipe.recv():
             raise JobError(failure)
 
     def begin(self, attempt: Attempt) -> None:
@@ -99,20 +101,26 @@ class _Watch:
         self.store_is_gone = False
         self.work_number, self.work_since = 0, 0.0
 
-    def run(self, store_to_serve: StoreAddress | None) -> None:
+    def run(self, address: StoreAddress, serves_store: bool, join_timeout: float) -> None:
         # The store's client prints a C++ stack for each lost connection.
         self.console = os.fdopen(os.dup(2), "w", buffering=1)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        if store_to_serve:
-            try:
-                self.server = serve(store_to_serve)
-            except JobError as error:
-                return self.pipe.send(str(error))
-            self.pipe.send(None)
+        # In a thread, so that this one hears at once if the rank goes meanwhile.
+        self._in_thread(lambda: self._connect(address, serves_store, join_timeout))
         self.attempt: Attempt = self.pipe.recv()
         self._in_thread(self._beat)
         self._in_thread(self._await_verdict)
-        return self._end_rank(self._watch())
+        self._end_rank(self._watch())
+
+    def _connect(self, address: StoreAddress, serves_store: bool, timeout: float) -> None:
+        try:
+            self.server = serve(address) if serves_store else None
+            # Two, since calls on one client queue behind another thread's `wait`.
+            self.clients = [connect(address, timeout) for _ in range(2)]
+        except Exception as error:
+            self.pipe.send(str(error))
+        else:
+            self.pipe.send(None)
 
     def _watch(self) -> Verdict:
         clock = AwakeClock()
@@ -180,7 +188,7 @@ class _Watch:
             self.rank.kill()
 
     def _beat(self) -> None:
-        store = self.attempt.connect()
+        store = self.attempt.corner_of(self.clients.pop())
         judge = (
             pulse.Judge(store, self.attempt.places, self.timeout) if self.place.rank == 0 else None
         )
@@ -196,7 +204,7 @@ class _Watch:
                 store.compare_set("verdict", "", json.dumps(asdict(proposal)))
 
     def _await_verdict(self) -> None:
-        store = self.attempt.connect()
+        store = self.attempt.corner_of(self.clients.pop())
         verdict = Verdict(**json.loads(store.get("verdict")))
         try:
             if store.add("heard", 1) == self.place.world_size:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 from motet.utils.distributed.disks import find_disks, node_leaders
 from motet.utils.distributed.job import Job, alone, current_job
 from motet.utils.distributed.markers import Marker, name_of
+from motet.utils.distributed.packing import pack
 from motet.utils.ending import ending
 from motet.utils.errors import InputError, JobError
 from motet.utils.files import PathLike
@@ -147,7 +148,7 @@ def _exit_as_error() -> Iterator[None]:
 
 def _pack_result(result: Any, call: str) -> bytes:
     try:
-        return pickle.dumps(result)
+        return pack(result)
     except Exception as error:
         raise InputError(
             f"The result of {call} can't be sent to the other ranks ({error}). Return plain values."

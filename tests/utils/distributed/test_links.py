@@ -5,6 +5,7 @@ import torch.distributed as dist
 
 from motet.utils.distributed.links import Links
 from tests.benchmarks.guard import traffic
+from tests.harness import Cluster
 
 
 @pytest.mark.parametrize("size", [2, 3, 5, 8, 17])
@@ -21,6 +22,8 @@ def test_every_rank_learns_the_greatest_of_each_value(size):
 
 
 @pytest.mark.long
-def test_the_stores_traffic_grows_with_the_ranks_and_no_faster():
+def test_the_stores_traffic_grows_with_the_ranks_and_no_faster(tmp_path):
+    with Cluster(tmp_path, [1]) as cluster:
+        [few], [many] = (cluster.run(traffic, ranks).results for ranks in (32, 256))
     # The margin is for the longer numbers in the keys.
-    assert traffic(256) / 256 < 1.02 * traffic(32) / 32
+    assert many / 256 < 1.02 * few / 32
