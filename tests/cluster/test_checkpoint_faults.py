@@ -91,9 +91,10 @@ def test_a_save_cut_off_at_each_file_operation(cluster_of, nodes, rank):
         steps.append(laden.resumed_step(job))
         warned.append("The last save was cut short" in job.output)
     assert set(events) == set(FILE_EVENTS)
-    assert set(steps) == {11, 12}
+    assert steps[-1] == 12 and set(steps) <= {11, 12}
+    # With two disks, the other's copy may be whole however early this one is cut off.
     if len(nodes) == 1:
-        assert steps == sorted(steps) and any(warned)
+        assert steps[0] == 11 and steps == sorted(steps) and any(warned)
 
 
 def test_damage_on_every_disk_falls_back_and_on_one_is_repaired(cluster_of):
