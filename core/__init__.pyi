@@ -5,6 +5,7 @@ from .experiment import start_experiment as start_experiment
 from .inference.export import export_model as export_model
 from .inference.loading import load_model as load_model
 from .options import RunOptions as RunOptions
+from .training.muon import Muon as Muon
 from .training.optimizers import WarmupCosine as WarmupCosine
 from .training.progress import EpochCounter as EpochCounter
 from .training.progress import Stage as Stage

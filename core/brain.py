@@ -9,7 +9,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from motet.core.checkpoint.checkpointer import Checkpointer
-from motet.core.config import parse_options
+from motet.core.config.run_options import parse_options
 from motet.core.nn.adapter import refuse_unadapted
 from motet.core.options import RunOptions, options_in
 from motet.core.records import Record
@@ -84,7 +84,7 @@ class Brain:
 
         self.device = choose_device(run_opts.device, job.place)
         self.modules: Any = nn.ModuleDict(modules).to(self.device)
-        refuse_unadapted(self.modules)
+        refuse_unadapted({**hparams, **dict(self.modules.items())})
         for module in self.modules.values() if run_opts.compile else ():
             module.compile(dynamic=True)
 
@@ -161,6 +161,12 @@ class Brain:
         """How many global batches have led to an update, in the whole run."""
         return self._engine.progress.optimizer_step
 
+    @property
+    def should_step(self) -> bool:
+        """Whether this micro-batch is its step's last."""
+        step = self._engine.updater.step
+        return step is None or step.is_at_last
+
     def compute_forward(self, batch: Any, stage: Stage) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define compute_forward.")
 
@@ -174,13 +180,11 @@ class Brain:
 
     def fit_batch(self, batch: Any) -> torch.Tensor | None:
         """Train on one micro-batch, and return the loss to report."""
-        step = self._engine.updater.step
-        should_step = step is None or step.is_at_last
-        self.on_fit_batch_start(batch, should_step)
+        self.on_fit_batch_start(batch, self.should_step)
         predictions = self.compute_forward(batch, Stage.TRAIN)
         loss = self.compute_objectives(predictions, batch, Stage.TRAIN)
         self.update(loss)
-        self.on_fit_batch_end(batch, predictions, loss, should_step)
+        self.on_fit_batch_end(batch, predictions, loss, self.should_step)
         return loss.detach()
 
     def evaluate_batch(self, batch: Any, stage: Stage) -> torch.Tensor | None:

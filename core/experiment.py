@@ -14,7 +14,8 @@ from typing import Any
 import torch
 
 from motet.core.agreement import comparable_settings, require_same
-from motet.core.config import Recipe, read_command_line
+from motet.core.config import Recipe
+from motet.core.config.command_line import read_command_line
 from motet.core.options import RunOptions
 from motet.core.run_folder import RunFolder
 from motet.utils import launch

@@ -133,7 +133,7 @@ def unfinished_in(folder: Path) -> list[Path]:
     return sorted(folder.glob(".tmp-*ckpt-*"), key=lambda path: order_of(path.name))
 
 
-def read_manifest(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> Checkpoint:
     try:
         fields = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
         is_newer = fields["format"] > FORMAT
@@ -156,7 +156,7 @@ def readable_in(folder: Path) -> list[Checkpoint]:
     checkpoints = []
     for path in committed_in(folder):
         try:
-            checkpoints.append(read_manifest(path))
+            checkpoints.append(read_checkpoint(path))
         except DamagedError:
             continue
     return checkpoints

@@ -117,7 +117,7 @@ def read_weights(source: Path) -> dict[str, torch.Tensor]:
 def find_whole(source: Path) -> catalog.Checkpoint | None:
     """The best whole checkpoint, or else the newest, in a folder that this process only reads."""
     if (source / catalog.MANIFEST).exists():
-        candidates = [catalog.read_manifest(source)]
+        candidates = [catalog.read_checkpoint(source)]
     else:
         found = catalog.readable_in(source / "checkpoints") or catalog.readable_in(source)
         candidates = catalog.preferred_first(found)

@@ -130,7 +130,7 @@ class Shelf:
         for path in catalog.unfinished_in(self.folder):
             if (order := catalog.order_of(path.name)) > newest:
                 with suppress(DamagedError):
-                    catalog.read_manifest(path).verify()
+                    catalog.read_checkpoint(path).verify()
                     path.rename(self.folder / catalog.name_for(*order))
                     newest = order
 
@@ -230,7 +230,7 @@ def _delete(folders: list[Path]) -> None:
 
 def _manifest_or_problem(path: Path) -> Checkpoint | str:
     try:
-        return catalog.read_manifest(path)
+        return catalog.read_checkpoint(path)
     except DamagedError as error:
         return str(error)
 
@@ -239,7 +239,7 @@ def _problem_with(checkpoint: Checkpoint) -> str:
     if not checkpoint.path.exists():
         return "missing"
     try:
-        own = catalog.read_manifest(checkpoint.path)
+        own = catalog.read_checkpoint(checkpoint.path)
         if own.token != checkpoint.token:
             return "from another attempt"
         own.verify()

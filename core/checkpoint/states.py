@@ -124,11 +124,6 @@ def average(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {**first, **{key: (total / count).to(first[key].dtype) for key, total in sums.items()}}
 
 
-def on_host(state: Any) -> Any:
-    """For sending to another rank, whose GPU is another."""
-    return map_tensors(state, lambda tensor: tensor.detach().cpu())
-
-
 def map_tensors(state: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(state, torch.Tensor):
         return change(state)

@@ -17,7 +17,7 @@ def copy_between_disks(disks: Disks, path: Path, source: int, targets: list[int]
     job, temporary = disks.job, temporary_name(path)
     sizes: dict[str, int] = {}
     if job.rank == source:
-        names = [*catalog.read_manifest(path).files, catalog.MANIFEST]
+        names = [*catalog.read_checkpoint(path).files, catalog.MANIFEST]
         sizes = {name: (path / name).stat().st_size for name in names}
     sizes = job.broadcast("sending a checkpoint", sizes, source)
 
@@ -51,7 +51,7 @@ def copy_between_disks(disks: Disks, path: Path, source: int, targets: list[int]
         try:
             if failure:
                 raise failure
-            catalog.read_manifest(temporary).verify()
+            catalog.read_checkpoint(temporary).verify()
             sync(temporary)
             with suppress(FileNotFoundError):
                 path.rename(outdated)

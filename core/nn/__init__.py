@@ -4,7 +4,7 @@ Lengths are whole numbers, and padding never changes a result.
 """
 
 from motet.core.nn.acoustics import AddNoise, AddReverb
-from motet.core.nn.adapter import SpeechBrainAdapter, refuse_unadapted
+from motet.core.nn.adapter import SpeechBrainAdapter
 from motet.core.nn.augmentation import Augmentation, Gain, RandomCrop, SpeedPerturb
 from motet.core.nn.chain import Chain, run_chain, run_on_utterance
 from motet.core.nn.conformer import Conformer
@@ -15,7 +15,6 @@ from motet.core.nn.enhancement import Discriminator, MaskEnhancer, si_snr
 from motet.core.nn.features import Fbank, GlobalNorm, UtteranceNorm
 from motet.core.nn.lengths import check_lengths, length_mask, mean_over_time, zero_padding
 from motet.core.nn.margin import AngularMargin
-from motet.core.nn.muon import Muon
 from motet.core.nn.noises import AddVariedNoise
 from motet.core.nn.output import Output
 from motet.core.nn.pooling import AttentivePooling
@@ -38,7 +37,6 @@ __all__ = [
     "Gain",
     "GlobalNorm",
     "MaskEnhancer",
-    "Muon",
     "Output",
     "RandomCrop",
     "SpecAugment",
@@ -52,7 +50,6 @@ __all__ = [
     "ctc_loss",
     "length_mask",
     "mean_over_time",
-    "refuse_unadapted",
     "run_chain",
     "run_on_utterance",
     "si_snr",

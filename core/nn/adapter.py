@@ -41,19 +41,24 @@ class SpeechBrainAdapter(nn.Module):
         return y, (lengths * y.shape[1] + steps - 1) // steps
 
 
-def refuse_unadapted(modules: Mapping[str, nn.Module] | nn.Module) -> None:
-    """Raise if a SpeechBrain module, at any depth, is outside a `SpeechBrainAdapter`."""
-    children = modules.named_children() if isinstance(modules, nn.Module) else modules.items()
-    for name, module in children:
-        if isinstance(module, SpeechBrainAdapter) or not isinstance(module, nn.Module):
-            continue
-        if _is_speechbrains(module):
+def refuse_unadapted(objects: Mapping[str, Any] | nn.Module) -> None:
+    """Raise if a SpeechBrain module, at any depth, is in no `SpeechBrainAdapter`."""
+    roots = objects.named_children() if isinstance(objects, nn.Module) else objects.items()
+    modules = [
+        entry
+        for name, root in roots
+        if isinstance(root, nn.Module)
+        for entry in root.named_modules(prefix=str(name))
+    ]
+    adapters = (module for _, module in modules if isinstance(module, SpeechBrainAdapter))
+    adapted = {part for adapter in adapters for part in adapter.modules()}
+    for name, module in modules:
+        if _is_speechbrains(module) and module not in adapted:
             raise InputError(
                 f"The module '{name}' is SpeechBrain's {type(module).__name__}, and SpeechBrain "
                 "would misread Motet's whole-number lengths as fractions. "
                 "Wrap it in motet.core.nn.SpeechBrainAdapter."
             )
-        refuse_unadapted({f"{name}.{key}": child for key, child in module.named_children()})
 
 
 def _is_speechbrains(module: nn.Module) -> bool:

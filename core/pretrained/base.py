@@ -28,7 +28,7 @@ class Pretrained(nn.Module):
     sample_rate = 16000
     model: Any
 
-    def configure(self, folder: Path | None, changes: Settings | None) -> Any:
+    def _configure(self, folder: Path | None, changes: Settings | None) -> Any:
         """The folder's configuration with `changes`, and with nothing that could name code."""
         transformers, changes = library("transformers"), dict(changes or {})
         stored = read_json(folder / "config.json") if folder else {}
@@ -44,7 +44,7 @@ class Pretrained(nn.Module):
             raise InputError(f"{model_type} has no setting '{key}'.{did_you_mean(key, known)}")
         return kind(**{key: value for key, value in (stored | changes).items() if key in known})
 
-    def build(self, auto_class: str, folder: Path | None, config: Any) -> Any:
+    def _build(self, auto_class: str, folder: Path | None, config: Any) -> Any:
         kind = getattr(library("transformers"), auto_class)
         options = {"dtype": torch.float32, "trust_remote_code": False}
         if folder is None:
@@ -63,7 +63,7 @@ class Pretrained(nn.Module):
         _check_loading(model, report, folder)
         return model
 
-    def adapt(self, lora: Settings | None, gradient_checkpointing: bool) -> None:
+    def _adapt(self, lora: Settings | None, gradient_checkpointing: bool) -> None:
         if gradient_checkpointing:
             renamed = getattr(self.model, "activation_checkpointing_enable", None)
             # The reentrant kind gives no gradients to layers that come after frozen ones.

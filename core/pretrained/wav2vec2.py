@@ -34,16 +34,16 @@ class Wav2Vec2(Pretrained):
     ) -> None:
         super().__init__()
         folder = None if source is None else fetch(source)
-        settings = self.configure(folder, config)
+        settings = self._configure(folder, config)
         if getattr(settings, "add_adapter", False):
             raise InputError("This model ends in a subsampling adapter. Turn add_adapter off.")
         if lora is not None and settings.model_type == "wavlm":
             # Its attention reads the projections' weights without calling them.
             lora = {"target_modules": ["intermediate_dense", "output_dense"], **lora}
-        built = self.build("AutoModelForCTC" if head else "AutoModel", folder, settings)
+        built = self._build("AutoModelForCTC" if head else "AutoModel", folder, settings)
         self.model = built.base_model
         self.head = nn.Sequential(built.dropout, built.lm_head) if head else None
-        self.adapt(lora, gradient_checkpointing)
+        self._adapt(lora, gradient_checkpointing)
         self.output_size: int = settings.vocab_size if head else settings.hidden_size
 
         front = read_json(folder / "preprocessor_config.json") if folder else {}

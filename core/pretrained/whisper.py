@@ -44,11 +44,13 @@ class Whisper(Pretrained):
         if not isinstance(beam_size, int) or beam_size < 1:
             raise InputError(f"beam_size is {beam_size!r}, but must be a whole number from 1.")
         folder = None if source is None else fetch(source)
-        self.model = self.build("AutoModelForSpeechSeq2Seq", folder, self.configure(folder, config))
+        self.model = self._build(
+            "AutoModelForSpeechSeq2Seq", folder, self._configure(folder, config)
+        )
         # The source's own would fill in whatever `generate` leaves open, and is not exported.
         self.model.generation_config = library("transformers").GenerationConfig()
         self._set_window(window_seconds)
-        self.adapt(lora, gradient_checkpointing)
+        self._adapt(lora, gradient_checkpointing)
 
         settings = self.model.config
         self.beam_size, self.output_size = beam_size, settings.d_model

@@ -12,7 +12,7 @@ from motet.core.inference.model import CHUNK_SECONDS
 from motet.core.nn import Output, ctc_greedy_decode, ctc_loss, run_chain
 from motet.core.pretrained import Alphabet
 from motet.core.tasks.recognition import RecognitionBrain
-from motet.core.tasks.splits import Splits
+from motet.core.tasks.splits import Splits, chunk_seconds_for
 from motet.core.text import SentencePiece
 from motet.core.training.progress import Stage
 from motet.utils.distributed import run_on_main
@@ -52,9 +52,7 @@ class CTCBrain(RecognitionBrain):
         *_, last = hparams["modules"].values()
         if isinstance(last, Output):
             last.resize(len(tokenizer))
-        # The exported model hears these whole, and cuts longer recordings to a familiar length.
-        longest = max(dataset.durations.max(initial=0) for dataset in splits.values())
-        hparams.setdefault("chunk_seconds", max(SHORTEST_CHUNK_SECONDS, int(longest) + 2))
+        hparams.setdefault("chunk_seconds", chunk_seconds_for(splits, SHORTEST_CHUNK_SECONDS))
 
         def encode(text: str) -> Tensor:
             return torch.tensor(tokenizer.encode(text), dtype=torch.int64)

@@ -1,5 +1,6 @@
 """Speech enhancement, by itself or against a discriminator."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -112,9 +113,7 @@ class EnhancementGANBrain(EnhancementBrain):
             self.means = {"adversarial_loss": Mean(), "discriminator_loss": Mean()}
 
     def fit_batch(self, batch: Any) -> Tensor:
-        step = self._engine.updater.step
-        should_step = step is None or step.is_at_last
-        self.on_fit_batch_start(batch, should_step)
+        self.on_fit_batch_start(batch, self.should_step)
         enhanced, clean, lengths = predictions = self.compute_forward(batch, Stage.TRAIN)
         loss = self.compute_objectives(predictions, batch, Stage.TRAIN)
         # The enhancer goes first, so that all micro-batches of a step meet one discriminator.
@@ -122,9 +121,11 @@ class EnhancementGANBrain(EnhancementBrain):
         self.update(loss + self.hparams.adversarial_weight * fooling, ENHANCER)
         judging = self._distance(clean, lengths, 1) + self._distance(enhanced.detach(), lengths, 0)
         self.update(judging, DISCRIMINATOR)
-        self.means["adversarial_loss"].append(fooling, len(lengths))
-        self.means["discriminator_loss"].append(judging, len(lengths))
-        self.on_fit_batch_end(batch, predictions, loss, should_step)
+        losses = torch.stack([fooling, judging]).tolist()
+        if all(map(math.isfinite, losses)):  # Otherwise the step is skipped.
+            for mean, value in zip(self.means.values(), losses, strict=True):
+                mean.append(value, len(lengths))
+        self.on_fit_batch_end(batch, predictions, loss, self.should_step)
         return loss
 
     def _distance(self, wavs: Tensor, lengths: Tensor, verdict: float) -> Tensor:

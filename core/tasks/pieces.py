@@ -7,7 +7,7 @@ from torch import Tensor
 
 from motet.core.data import DynamicItemDataset, read_audio
 from motet.core.data.tables import take_rows, with_column
-from motet.core.tasks.splits import Splits
+from motet.core.tasks.splits import Splits, chunk_seconds_for
 from motet.utils.errors import InputError
 
 PIECE_SECONDS = 10.0
@@ -20,8 +20,7 @@ def cut_training_set(hparams: dict[str, Any], splits: Splits) -> None:
     if not isinstance(seconds, int | float) or not seconds >= 0.1:
         raise InputError(f"piece_seconds must be a number, at least 0.1, not {seconds!r}.")
     splits["train"] = _in_pieces(splits["train"], seconds)
-    longest = max(dataset.durations.max(initial=0) for dataset in splits.values())
-    hparams.setdefault("chunk_seconds", max(SHORTEST_CHUNK_SECONDS, int(longest) + 2))
+    hparams.setdefault("chunk_seconds", chunk_seconds_for(splits, SHORTEST_CHUNK_SECONDS))
 
 
 def add_audio(dataset: DynamicItemDataset, column: str, key: str, sample_rate: int) -> None:

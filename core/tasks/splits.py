@@ -14,6 +14,12 @@ Splits = dict[str, DynamicItemDataset]
 HoldOut = Callable[[Mapping[str, Any], DynamicItemDataset, float], list[pa.Table]]
 
 
+def chunk_seconds_for(splits: Splits, least: int) -> int:
+    """The exported model hears these recordings whole, and cuts longer ones to that length."""
+    longest = max(dataset.durations.max(initial=0) for dataset in splits.values())
+    return max(least, int(longest) + 2)
+
+
 def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut) -> Splits:
     """From `train_data`, `valid_data` and `test_data`, which are manifests or datasets.
 

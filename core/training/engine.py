@@ -1,6 +1,7 @@
 """What `fit` and `evaluate` share: the job, the run's state, and how a stage begins and ends."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -155,7 +156,7 @@ class Engine:
         losses = []
         for number, (batch, ids) in enumerate(zip(share.batches, share.ids, strict=True)):
             seed_device(self.device, self.seed, "model", share.task.index, number, *seed_keys)
-            with _naming_utterances(ids):
+            with _naming_utterances(ids), _tf32(loader.training and self.device.type == "cuda"):
                 self.batch, self.batch_size = loader.to_device(batch), len(ids)
                 with torch.autocast(self.device.type, dtype, enabled=dtype is not None):
                     loss = work(number, self.batch)
@@ -253,6 +254,20 @@ def some_ids(ids: list[str], most: int = 20) -> str:
 
 
 @contextmanager
+def _tf32(wanted: bool) -> Iterator[None]:
+    """Not in evaluation, whose scores an exported model must reproduce."""
+    if not wanted:
+        yield
+        return
+    matmul = torch.backends.cuda.matmul
+    before, matmul.allow_tf32 = matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = before
+
+
+@contextmanager
 def _naming_utterances(ids: list[str]) -> Iterator[None]:
     try:
         yield
@@ -262,14 +277,11 @@ def _naming_utterances(ids: list[str]) -> Iterator[None]:
             raise InputError(f"Utterance {named}: {error}") from None
         raise
     except Exception as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
-            error
-        ):
+        if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
             raise JobError(
                 f"Out of memory on a batch of {len(ids)} utterances ({some_ids(ids, 5)}). Pass "
                 "--micro_batch_seconds or --micro_batch_size: the batch is then computed in "
                 "pieces, and the training stays the same."
             ) from error
-        if hasattr(error, "add_note"):
-            error.add_note(f"The batch held {some_ids(ids)}.")
+        logger.warning("The batch that failed held %s.", some_ids(ids))
         raise

@@ -14,6 +14,7 @@ from motet.core.records import Record, scores_of
 from motet.core.training import narration
 from motet.core.training.attributes import Dials, HookAttributes
 from motet.core.training.engine import Engine
+from motet.core.training.holdings import short_name
 from motet.core.training.journal import Meter
 from motet.core.training.loader import Loader
 from motet.core.training.optimizers import Schedules
@@ -160,7 +161,7 @@ class Fitting(ExitStack):
         brain, optimizers = self.brain, self.engine.holdings().optimizers
         steps = self.updates_an_epoch * len(self.epochs)
         self.schedules = Schedules(
-            {name.partition(".")[2] or name: value for name, value in optimizers.items()},
+            {short_name(name): value for name, value in optimizers.items()},
             brain.scheduler_class,
             brain.scheduler_interval,
             int(min(steps, self.options.optimizer_step_limit or math.inf)),

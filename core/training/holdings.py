@@ -69,6 +69,11 @@ class Holdings:
                 )
 
 
+def short_name(name: str) -> str:
+    """As the user wrote it: `generator` for `optimizers.generator`."""
+    return name.partition(".")[2] or name
+
+
 def _walk(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
     if isinstance(value, _ATOMS) or id(value) in seen:
         return

@@ -13,6 +13,7 @@ from motet.core.checkpoint.archive import SaveRequest
 from motet.core.checkpoint.checkpointer import Checkpointer, archive_of
 from motet.core.checkpoint.contents import Contents
 from motet.core.run_folder import RunFolder, holding
+from motet.core.training.holdings import short_name
 from motet.core.training.progress import EpochCounter
 from motet.core.training.setup import SETUP, Setup
 from motet.utils.distributed.disks import find_disks
@@ -143,7 +144,7 @@ class Keeper:
         return {
             name: value
             for name, value in objects.items()
-            if not names & {name, name.partition(".")[2]}
+            if not names & {name, short_name(name)}
             and not any(entry is value for entry in self.exclude)
         }
 

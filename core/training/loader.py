@@ -8,7 +8,8 @@ import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -17,7 +18,6 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from motet.core.checkpoint.states import map_tensors
 from motet.core.data.audio import AudioError
 from motet.core.data.batch import PaddedBatch
 from motet.core.data.plan import Plan, cut, plan_epoch, share_of
@@ -27,8 +27,10 @@ from motet.utils.ending import ending
 from motet.utils.errors import InputError, JobError, MotetError, did_you_mean
 from motet.utils.seeds import seed_host, use_deterministic_kernels
 from motet.utils.signals import blocked_for_children, obey_only
+from motet.utils.tuning import usable_cores
 
 logger = logging.getLogger(__name__)
+GPU_WORKERS = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class LoaderSettings:
     batch_seconds: float | None = None
     shuffle: bool = True
     drop_last: bool = False
-    num_workers: int = 0
+    num_workers: int | None = None
     prefetch_factor: int | None = None
     persistent_workers: bool = True
     multiprocessing_context: str | None = None
@@ -104,6 +106,10 @@ class Loader:
         if self.settings.batch_seconds and not self.has_durations:
             raise InputError("batch_seconds needs a dataset with durations. Use batch_size.")
         self.durations = dataset.durations if self.has_durations else np.ones(len(dataset))
+        # Workers keep a GPU fed. On a CPU they would only take cores from the model.
+        usual_workers = 0 if device.type != "cuda" else min(GPU_WORKERS, usable_cores() - 1)
+        asked = self.settings.num_workers
+        self.num_workers = usual_workers if asked is None else asked
         self._tasks = _Tasks()
         self._loader: DataLoader[Share] | None = None
         self._planned: tuple[int, Plan] | None = None
@@ -146,7 +152,9 @@ class Loader:
     def to_device(self, batch: Any) -> Any:
         if self.device.type == "cpu":
             return batch
-        return _each_tensor(batch, "to", self.device, non_blocking=self.device.type == "cuda")
+        return _each_tensor(
+            batch, "to", device=self.device, non_blocking=self.device.type == "cuda"
+        )
 
     def close(self) -> None:
         """Ends the workers, even if a traceback still refers to their iterator."""
@@ -186,7 +194,7 @@ class Loader:
         if self._loader is None:
             settings, reader = self.settings, _Reader(self)
             in_workers: dict[str, Any] = {}
-            if settings.num_workers:
+            if self.num_workers:
                 if (
                     settings.multiprocessing_context or multiprocessing.get_start_method()
                 ) != "fork":
@@ -202,7 +210,7 @@ class Loader:
                 batch_size=None,
                 sampler=self._tasks,
                 collate_fn=_unchanged,
-                num_workers=settings.num_workers,
+                num_workers=self.num_workers,
                 pin_memory=self.device.type == "cuda" and settings.pin_memory is not False,
                 generator=torch.Generator(),  # Or it would draw from the global one.
                 **in_workers,
@@ -308,10 +316,17 @@ def _unchanged(share: Any) -> Any:
     return share
 
 
-def _each_tensor(batch: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+def _each_tensor(batch: Any, method: str, **options: Any) -> Any:
     if hasattr(batch, method):
-        return getattr(batch, method)(*args, **kwargs)
-    return map_tensors(batch, lambda tensor: getattr(tensor, method)(*args, **kwargs))
+        return getattr(batch, method)(**options)
+    visit = partial(_each_tensor, method=method, **options)
+    if isinstance(batch, Mapping):
+        return {key: visit(value) for key, value in batch.items()}
+    if isinstance(batch, list | tuple):
+        return getattr(batch, "_make", type(batch))(map(visit, batch))
+    if is_dataclass(batch) and not isinstance(batch, type):
+        return replace(batch, **{f.name: visit(getattr(batch, f.name)) for f in fields(batch)})
+    return batch
 
 
 def _check_dataset(dataset: Any) -> None:

@@ -99,7 +99,7 @@ class Replicas:
 
 def catch_up(job: Job, objects: Mapping[str, Any], leader: int, has_data: bool) -> None:
     """Give the ranks that had no data whatever the user's hooks did on the others."""
-    own = {name: states.on_host(states.state_of(v)) for name, v in objects.items() if has_data}
+    own = {name: states.state_of(v) for name, v in objects.items() if has_data}
     leaders = job.broadcast("catching up with a step", own, leader)
     for name, target in () if has_data else objects.items():
         states.load_into(target, leaders[name], name)

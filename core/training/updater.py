@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from motet.core.checkpoint.states import parameters_of
 from motet.core.options import RunOptions
+from motet.core.training.holdings import short_name
 from motet.core.training.lockstep import STEP, Lockstep, Update
 from motet.core.training.progress import Progress
 from motet.utils.distributed.gradients import GradientSum
@@ -207,7 +208,8 @@ class Updater:
             return loss, tally.weight, norm
         figures = torch.stack([own_loss, torch.full_like(own_loss, tally.weight)])
         sums = self._sum_for(update, parameters).finish(figures)
-        norm, loss, weight, *users = torch.cat([_norm(parameters, own_loss)[None], sums]).tolist()
+        norm_and_sums = torch.cat([_norm(parameters, own_loss)[None], sums])
+        norm, loss, weight, *users = self.job.fetch(norm_and_sums)
         for parameter, count in zip(parameters, users, strict=True):
             if not count:  # As in one process, weight decay and momentum leave it alone.
                 parameter.grad = None
@@ -228,7 +230,7 @@ class Updater:
         if choice is None:
             return tuple(self.optimizers)
         known: dict[Any, str] = {optimizer: name for name, optimizer in self.optimizers.items()}
-        short = {name.partition(".")[2] or name: name for name in self.optimizers}
+        short = {short_name(name): name for name in self.optimizers}
         known |= short
         chosen = [choice] if isinstance(choice, str | Optimizer) else list(choice)
         for entry in chosen:

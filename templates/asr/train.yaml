@@ -19,7 +19,7 @@ d_model: 96
 
 loader:
     batch_seconds: 32  # Audio in one update, however many processes share it.
-    num_workers: 0  # Raise it if the log says that training waits for data.
+    num_workers: null  # None on a CPU and 4 for a GPU. Raise it if training waits for data.
 
 # Fitted to the training text. For open-ended speech of an hour or less, try "char".
 tokenizer:
@@ -57,7 +57,7 @@ modules:
 
 decoder: null  # Greedy. For beam search with a model of the training text: {order: 3}
 
-opt_class: !name:motet.core.nn.Muon
+opt_class: !name:motet.core.Muon
     lr: !ref <lr>
     weight_decay: 0.2
 

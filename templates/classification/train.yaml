@@ -22,7 +22,7 @@ embedding_size: 96
 
 loader:
     batch_seconds: 48  # Audio in one update, however many processes share it.
-    num_workers: 0  # Raise it if the log says that training waits for data.
+    num_workers: null  # None on a CPU and 4 for a GPU. Raise it if training waits for data.
 
 # Changes the waveforms in training. Where pitch doesn't give the label away, as for commands, add
 #   - !new:motet.core.nn.SpeedPerturb
@@ -50,7 +50,7 @@ modules:
     output: !new:motet.core.nn.Output  # Its size follows the labels.
         input_size: !ref <embedding_size>
 
-opt_class: !name:motet.core.nn.Muon
+opt_class: !name:motet.core.Muon
     lr: !ref <lr>
     weight_decay: 0.1
 

@@ -22,7 +22,7 @@ lr: 0.008
 
 loader:
     batch_seconds: 20  # Audio in one update, however many processes share it.
-    num_workers: 0  # Raise it if the log says that training waits for data.
+    num_workers: null  # None on a CPU and 4 for a GPU. Raise it if training waits for data.
 
 # Makes the noisy side. Training gets new mixtures in each epoch, and evaluation always the same.
 # To take out reverberation as well, begin the list with
@@ -50,7 +50,7 @@ enhancer: !new:motet.core.nn.MaskEnhancer
 modules:
     enhancer: !ref <enhancer>
 
-opt_class: !name:motet.core.nn.Muon
+opt_class: !name:motet.core.Muon
     lr: !ref <lr>
 
 scheduler_class: !name:motet.core.WarmupCosine

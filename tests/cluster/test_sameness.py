@@ -1,5 +1,6 @@
 """Promises 11 to 13: any number of ranks trains and scores as one process does."""
 
+import os
 import socket
 from functools import partial
 
@@ -12,6 +13,7 @@ from motet.core.data import DynamicItemDataset
 from motet.core.metrics import Collector, ErrorRate
 from motet.core.nn import Conformer, Fbank, mean_over_time
 from motet.utils.distributed import gradients, rank
+from motet.utils.distributed.job import current_job, refuse_shared_gpus
 from tests.harness import Cluster, toy
 
 SGD = partial(torch.optim.SGD, lr=0.05, momentum=0.9, weight_decay=0.01)
@@ -254,8 +256,16 @@ def train_on_gpus():
     return {name: tensor.cpu() for name, tensor in weights.items()}
 
 
+def test_two_ranks_on_one_gpu_are_refused(cluster_of):
+    def choose():
+        refuse_shared_gpus(current_job(), "b" if current_job().rank else "a")
+
+    assert "One GPU was chosen by ranks 1, 2 on node 0" in cluster_of([3]).run(choose).stopped()
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_nccl_updates_as_one_gpu_does(cluster_of):
-    [alone] = cluster_of([1]).run(train_on_gpus, launcher="torchrun").results
-    for weights in cluster_of([2]).run(train_on_gpus, launcher="torchrun").results:
+    gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")}
+    [alone] = cluster_of([1]).run(train_on_gpus, launcher="torchrun", env=gpus).results
+    for weights in cluster_of([2]).run(train_on_gpus, launcher="torchrun", env=gpus).results:
         torch.testing.assert_close(weights, alone, rtol=1e-3, atol=1e-4)

@@ -17,7 +17,7 @@ d_model: 96
 
 loader:
     batch_seconds: 32
-    num_workers: 0
+    num_workers: null
 
 tokenizer:
     model_type: word
@@ -47,7 +47,7 @@ modules:
 
 decoder: null  # Greedy. For beam search with a model of the training text: {order: 3}
 
-opt_class: !name:motet.core.nn.Muon
+opt_class: !name:motet.core.Muon
     lr: !ref <lr>
     weight_decay: 0.2
 

@@ -18,7 +18,7 @@ embedding_size: 96
 
 loader:
     batch_size: 32
-    num_workers: 0
+    num_workers: null
 
 augment: !new:motet.core.nn.RandomCrop
     seconds: 1.5
@@ -44,7 +44,7 @@ modules:
         margin: 0.2
         scale: 15
 
-opt_class: !name:motet.core.nn.Muon
+opt_class: !name:motet.core.Muon
     lr: !ref <lr>
     weight_decay: 0.1
 

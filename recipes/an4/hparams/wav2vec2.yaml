@@ -17,7 +17,7 @@ lr: 0.0001
 
 loader:
     batch_seconds: 16
-    num_workers: 0
+    num_workers: null
 
 tokenizer: !new:motet.core.pretrained.Alphabet
     source: !ref <source>

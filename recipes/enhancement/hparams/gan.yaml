@@ -22,7 +22,7 @@ eval_reverb_prob: 0.0
 
 loader:
     batch_seconds: 20
-    num_workers: 0
+    num_workers: null
 
 train_mix: !new:motet.core.nn.Chain
     - !new:motet.core.nn.AddReverb
@@ -67,7 +67,7 @@ modules:
         sample_rate: !ref <sample_rate>
 
 opt_class:
-    enhancer: !name:motet.core.nn.Muon
+    enhancer: !name:motet.core.Muon
         lr: !ref <lr>
     discriminator: !name:torch.optim.AdamW
         lr: 0.002

@@ -21,7 +21,7 @@ eval_reverb_prob: 0.0
 
 loader:
     batch_seconds: 20
-    num_workers: 0
+    num_workers: null
 
 train_mix: !new:motet.core.nn.Chain
     - !new:motet.core.nn.AddReverb
@@ -63,7 +63,7 @@ enhancer: !new:motet.core.nn.MaskEnhancer
 modules:
     enhancer: !ref <enhancer>
 
-opt_class: !name:motet.core.nn.Muon
+opt_class: !name:motet.core.Muon
     lr: !ref <lr>
 
 scheduler_class: !name:motet.core.WarmupCosine

@@ -1,4 +1,4 @@
-# A Conformer of 110 million weights with CTC over word pieces, for all 960 hours on many GPUs.
+# A Conformer with CTC over word pieces, for all 960 hours on many GPUs.
 
 seed: 1234
 data_folder: !PLACEHOLDER  # Holds train-clean-100, dev-clean and the like.

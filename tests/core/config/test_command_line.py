@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from motet.core.config import parse_options, read_command_line
+from motet.core.config.command_line import read_command_line
+from motet.core.config.run_options import parse_options
 from motet.core.options import RunOptions
 
 RECIPE = """

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from motet.core.config import load_recipe, parse_options, read_command_line
+from motet.core.config import load_recipe
+from motet.core.config.command_line import read_command_line
+from motet.core.config.run_options import parse_options
 from motet.utils.errors import InputError
 
 RECIPE = """

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from motet.core import nn
+from motet.core.nn.adapter import refuse_unadapted
 from motet.utils.errors import InputError
 
 WAVS, LENGTHS = torch.randn(2, 3200), torch.tensor([3200, 1600])
@@ -29,10 +30,10 @@ def test_speechbrains_modules_work_only_through_the_adapter():
 
     norm = features.InputNormalization(norm_type="sentence")
     with pytest.raises(InputError, match=r"'front\.1' is SpeechBrain's InputNormalization"):
-        nn.refuse_unadapted({"front": nn.Chain(nn.Fbank(), norm)})
+        refuse_unadapted({"front": nn.Chain(nn.Fbank(), norm)})
 
     chain = nn.Chain(nn.SpeechBrainAdapter(Fbank()), nn.SpeechBrainAdapter(norm))
-    nn.refuse_unadapted(torch.nn.ModuleDict({"front": chain}))
+    refuse_unadapted(torch.nn.ModuleDict({"front": chain}))
     x, lengths = chain(WAVS, LENGTHS)
     assert lengths.tolist() == [21, 11]
     assert x[1, :11].mean(0).abs().max() < 1e-3

@@ -7,6 +7,7 @@ from torch.optim import lr_scheduler
 
 from motet.core import Brain, Checkpointer, EpochCounter, Stage, WarmupCosine
 from motet.core.metrics import Mean
+from motet.core.nn import SpeechBrainAdapter
 from motet.utils.errors import InputError
 from tests.core.training.toys import SGD, Regression, fitted, network, points, weights
 
@@ -174,3 +175,10 @@ def test_compiled_modules_train_alike_and_keep_their_names():
     plain, compiled = fitted(), fitted(compile=True)
     assert compiled.modules.state_dict().keys() == plain.modules.state_dict().keys()
     torch.testing.assert_close(weights(compiled.modules), weights(plain.modules))
+
+
+def test_a_module_of_speechbrains_is_refused_among_the_hparams_too():
+    theirs = type("Drop", (torch.nn.Identity,), {"__module__": "speechbrain.augment"})()
+    with pytest.raises(InputError, match="'augment' is SpeechBrain's Drop"):
+        Regression(network(), hparams={"augment": theirs})
+    assert Regression(network(), hparams={"inner": theirs, "augment": SpeechBrainAdapter(theirs)})

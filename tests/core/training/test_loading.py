@@ -1,4 +1,5 @@
 import json
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -6,8 +7,8 @@ import soundfile
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from motet.core import Brain
-from motet.core.data import AudioError, DynamicItemDataset, read_audio
+from motet.core import Brain, Stage
+from motet.core.data import AudioError, DynamicItemDataset, PaddedData, read_audio
 from motet.core.nn import ctc_loss
 from motet.utils.errors import InputError
 from tests.core.training.toys import SGD, Regression, network, points
@@ -85,3 +86,15 @@ class Stream(IterableDataset):
 def test_what_cannot_be_planned_is_refused_with_the_reason(data, loader, message):
     with pytest.raises(InputError, match=message):
         Regression(network(), SGD).fit(1, data, train_loader_kwargs=loader)
+
+
+def test_every_tensor_of_a_custom_batch_reaches_the_device():
+    @dataclass
+    class Batch:
+        fields: dict
+
+    loader = Regression(network())._engine.loader(points(), None, Stage.TEST)
+    loader.device = torch.device("meta")
+    sig = PaddedData(torch.ones(1, 2), torch.ones(1))
+    moved = loader.to_device(Batch({"sig": sig, "id": ["a"]})).fields
+    assert moved["sig"].data.is_meta and moved["sig"].lengths.is_meta and moved["id"] == ["a"]

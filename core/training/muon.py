@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
+from motet.utils.distributed.job import current_job
 from motet.utils.errors import InputError
 
 # The quintic Newton-Schulz iteration of Jordan et al., "Muon" (2024).
@@ -109,4 +110,6 @@ def _orthogonalize(matrices: Tensor) -> Tensor:
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    # Other hosts may have other processors, and all replicas must round alike.
+    on_one_host = len({place.host for place in current_job().places}) == 1
+    return device.type == "cpu" and on_one_host and torch.cpu._is_avx512_bf16_supported()

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from motet.core.nn import Muon
+from motet.core import Muon
 
 
 def model():
