@@ -67,7 +67,8 @@ def export_model(
     check_description(description, list(parts), "The model to export")
     for name, value in extras.items():
         if not isinstance(value, kind := asset(name).kind):
-            kinds = " or ".join(each.__name__ for each in get_args(kind) or [kind])
+            options: Sequence[Any] = get_args(kind) or [kind]
+            kinds = " or ".join(option.__name__ for option in options)
             raise InputError(f"The asset '{name}' must be a {kinds}, not {value!r:.60}.")
     blueprint = Blueprint(dict(parts.items()), recipe)
 

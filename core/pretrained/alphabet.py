@@ -27,8 +27,8 @@ class Alphabet:
                 "head: set head: false, add an Output layer, and fit a tokenizer to your text."
             )
         config = read_json(folder / "config.json")
-        blank = ids.get(_token(names.get("pad_token")), config.get("pad_token_id", 0))
-        unknown = ids.get(_token(names.get("unk_token")) or "<unk>", blank)
+        blank: Any = ids.get(_token(names.get("pad_token")) or "", config.get("pad_token_id", 0))
+        unknown: Any = ids.get(_token(names.get("unk_token")) or "<unk>", blank)
         by_id = {id: text for text, id in ids.items()} | {ids[separator]: WORD_START}
         pieces = [by_id.get(id, "") for id in range(max(by_id) + 1)]
         self._define([piece.lower() if lowercase else piece for piece in pieces], blank, unknown)

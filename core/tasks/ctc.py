@@ -36,7 +36,7 @@ class CTCBrain(RecognitionBrain):
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
         if isinstance(settings := hparams["tokenizer"], dict):
-            defaults = {
+            defaults: dict[str, Any] = {
                 "model_dir": Path(hparams["output_folder"], "tokenizer"),
                 "vocab_size": None,
             }
@@ -66,8 +66,9 @@ class CTCBrain(RecognitionBrain):
         return logits.float().log_softmax(-1), lengths
 
     def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
+        log_probs, lengths = predictions
         if stage is not Stage.TRAIN:
-            self.score(batch, self.decode(*predictions, stage), stage)
+            self.score(batch, self.decode(log_probs, lengths, stage), stage)
         return ctc_loss(*predictions, *batch.tokens, blank_id=self.hparams.tokenizer.blank_id)
 
     def decode(self, log_probs: Tensor, lengths: Tensor, stage: Stage) -> list[str]:

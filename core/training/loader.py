@@ -9,7 +9,6 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -319,7 +318,10 @@ def _unchanged(share: Any) -> Any:
 def _each_tensor(batch: Any, method: str, **options: Any) -> Any:
     if hasattr(batch, method):
         return getattr(batch, method)(**options)
-    visit = partial(_each_tensor, method=method, **options)
+
+    def visit(value: Any) -> Any:
+        return _each_tensor(value, method, **options)
+
     if isinstance(batch, Mapping):
         return {key: visit(value) for key, value in batch.items()}
     if isinstance(batch, list | tuple):
