@@ -15,8 +15,6 @@ from motet.utils.errors import InputError
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["AudioError", "AudioInfo", "audio_info", "read_audio", "read_samples"]
-
 
 class AudioInfo(NamedTuple):
     sample_rate: int
