@@ -20,7 +20,7 @@ output_only_steps: 100  # A random head's first gradients would damage the encod
 
 loader:
     batch_seconds: 60
-    num_workers: 2
+    num_workers: null
 
 tokenizer:
     model_type: char

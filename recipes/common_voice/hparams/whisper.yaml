@@ -17,11 +17,11 @@ lr: 0.00003
 
 loader:
     batch_size: 8
-    num_workers: 2
+    num_workers: null
 
 eval_loader:
     batch_size: 32
-    num_workers: 2
+    num_workers: null
 
 tokenizer: !new:motet.core.pretrained.WhisperTokenizer
     source: !ref <source>

@@ -25,11 +25,11 @@ vocab_size: 512
 
 loader:
     batch_seconds: 6400  # Of the whole job: 400 s for each of 16 GPUs.
-    num_workers: 4
+    num_workers: null
 
 eval_loader:
     batch_seconds: 400
-    num_workers: 4
+    num_workers: null
 
 tokenizer:
     model_type: unigram

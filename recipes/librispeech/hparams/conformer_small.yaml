@@ -22,7 +22,7 @@ vocab_size: 256
 
 loader:
     batch_seconds: 300
-    num_workers: 4
+    num_workers: null
 
 tokenizer:
     model_type: unigram
