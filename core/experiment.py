@@ -24,7 +24,7 @@ from motet.utils.distributed.job import Job, join
 from motet.utils.distributed.place import read_place, was_restarted
 from motet.utils.ending import ending
 from motet.utils.errors import InputError
-from motet.utils.files import PathLike, write_json, write_text
+from motet.utils.files import PathLike
 from motet.utils.logs import log_to_console
 from motet.utils.seeds import seed_host, use_deterministic_kernels
 from motet.utils.signals import signals
@@ -72,7 +72,7 @@ def start_experiment(
     seed_host(seed, "building")
     torch.manual_seed(seed % 2**63)
     hparams = {"recipe": recipe, **recipe.build()}
-    folder.disks.on_each("recording the run", lambda: _record(folder, recipe, options, job, device))
+    folder.record_settings(recipe.text, _environment(recipe, options, job, device))
     return hparams, options
 
 
@@ -90,14 +90,14 @@ def _seed(recipe: Recipe) -> int:
     return seed
 
 
-def _record(
-    folder: RunFolder, recipe: Recipe, options: RunOptions, job: Job, device: torch.device
-) -> None:
+def _environment(
+    recipe: Recipe, options: RunOptions, job: Job, device: torch.device
+) -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for library in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
-    environment = {
+    return {
         "command": sys.argv,
         "versions": versions,
         "host": socket.gethostname(),
@@ -108,5 +108,3 @@ def _record(
         "settings": recipe.settings,
         "options": asdict(options),
     }
-    write_text(folder.path / "hyperparams.yaml", recipe.text)
-    write_json(folder.path / "env.json", environment)

@@ -14,7 +14,7 @@ from motet.utils.distributed.disks import Disks, find_disks
 from motet.utils.distributed.job import current_job
 from motet.utils.ending import Verdict, ending
 from motet.utils.errors import JobError
-from motet.utils.files import write_json
+from motet.utils.files import write_json, write_text
 from motet.utils.locks import FolderLock
 from motet.utils.logs import LogFile
 
@@ -53,6 +53,7 @@ class RunFolder:
         self._status: dict[str, Any] = {"state": "running", "cause": None}
         self._lock = _take_lock(self.disks)
         self._log: LogFile | None = None
+        self._settings: tuple[str, dict[str, Any]] | None = None
         if restart:
             self.disks.on_each("setting the old run aside", self._set_aside)
         RunFolder.active = self
@@ -64,6 +65,21 @@ class RunFolder:
         """Whether the folder lies in the run's, and so is under its lock. A collective."""
         is_inside = cls.active and folder.resolve().is_relative_to(cls.active.path.resolve())
         return not current_job().agree("finding the output folder", not is_inside)[0]
+
+    def record_settings(self, recipe_text: str, environment: dict[str, Any]) -> None:
+        """A collective. Those of a run that has scores stand until `fit` accepts the new ones."""
+        self._settings = recipe_text, environment
+
+        def record_unless_scored() -> None:
+            scores = self.path / "metrics.jsonl"
+            if not (scores.exists() and scores.stat().st_size):
+                self._write_settings()
+
+        self.disks.on_each("recording the run", record_unless_scored)
+
+    def accept_settings(self) -> None:
+        """A collective."""
+        self.disks.on_each("recording the run", self._write_settings)
 
     def update_status(self, **fields: Any) -> None:
         self._status.update(fields)
@@ -100,6 +116,11 @@ class RunFolder:
             earlier = json.loads((self.path / "status.json").read_text(encoding="utf-8"))
             self._status.update({key: earlier[key] for key in LASTING_STATUS if key in earlier})
         self._write_status()
+
+    def _write_settings(self) -> None:
+        if self._settings:
+            write_text(self.path / "hyperparams.yaml", self._settings[0])
+            write_json(self.path / "env.json", self._settings[1])
 
     def _write_status(self) -> None:
         process = {"host": socket.gethostname(), "pid": os.getpid(), "updated": time.time()}

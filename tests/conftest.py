@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,14 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_lazy_modules():
+    """Hypothesis looks into every loaded module, and SpeechBrain's lazy ones raise when it does."""
+    for name, module in list(sys.modules.items()):
+        if type(module).__module__.startswith("speechbrain"):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session", autouse=True)

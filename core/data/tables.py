@@ -32,9 +32,9 @@ def is_list(kind: pa.DataType) -> bool:
 
 def column_of(table: pa.Table, name: str) -> Column:
     if name not in table.column_names:
+        hint = did_you_mean(name, table.column_names) or f" Name the right one '{name}'."
         raise InputError(
-            f"The data has no column '{name}'. It has: {', '.join(table.column_names)}."
-            f"{did_you_mean(name, table.column_names)}"
+            f"The data has no column '{name}'. It has: {', '.join(table.column_names)}.{hint}"
         )
     return table[name]
 

@@ -24,9 +24,10 @@ from motet.core.inference.folder import (
     Description,
     new_model_folder,
 )
-from motet.core.inference.loading import build_modules, check_description
+from motet.core.inference.loading import build_modules, check_description, model_class
 from motet.core.inference.safety import UntrustedError, check_untrusted
 from motet.core.inference.weights import first_difference, save_weights
+from motet.core.nn.chain import takes_lengths
 from motet.core.records import as_json
 from motet.utils.distributed.disks import find_disks
 from motet.utils.errors import InputError
@@ -70,6 +71,12 @@ def export_model(
             options: Sequence[Any] = get_args(kind) or [kind]
             kinds = " or ".join(option.__name__ for option in options)
             raise InputError(f"The asset '{name}' must be a {kinds}, not {value!r:.60}.")
+    last = description.chain[-1]
+    if "labels" in model_class(task).required_assets and takes_lengths(type(parts[last])):
+        raise InputError(
+            f"A classifier's last module gets one embedding for each recording, but '{last}' "
+            "takes lengths. Split it into an encoder and an output layer."
+        )
     blueprint = Blueprint(dict(parts.items()), recipe)
 
     def write() -> None:

@@ -62,8 +62,9 @@ def find_model(source: PathLike, with_code: bool = False) -> Path:
     for folder in (path, path / "model"):
         if (folder / DESCRIPTION).exists():
             return folder
-    if (path / "checkpoints").is_dir():
-        raise InputError(f"The run {path} has no model yet. Write one with: motet export {path}")
+    run = path.parent if path.name == "model" else path
+    if (run / "checkpoints").is_dir():
+        raise InputError(f"The run {run} has no model yet. Write one with: motet export {run}")
     if path.exists():
         raise InputError(f"{path} is not a Motet model: that is a folder with {DESCRIPTION} in it.")
     hub_id = HUB_ID.fullmatch(source) if isinstance(source, str) else None

@@ -22,7 +22,7 @@ def run_chain(modules: Modules, x: Tensor, lengths: Tensor) -> tuple[Tensor, Ten
     check_lengths(x, lengths)
     for module in modules.values() if isinstance(modules, Mapping | nn.ModuleDict) else modules:
         kind: type = type(getattr(module, "_orig_mod", module))  # Inside `torch.compile`.
-        if _takes_lengths(kind):
+        if takes_lengths(kind):
             result = module(x, lengths=lengths)
             x, lengths = (result, lengths) if isinstance(result, Tensor) else result
             continue
@@ -54,7 +54,7 @@ class Chain(nn.ModuleList):
 
 
 @functools.cache
-def _takes_lengths(kind: type[nn.Module]) -> bool:
+def takes_lengths(kind: type[nn.Module]) -> bool:
     return "lengths" in inspect.signature(kind.forward).parameters
 
 

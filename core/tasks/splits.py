@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from motet.core.data import DynamicItemDataset, read_manifest
 from motet.utils.errors import InputError
+from motet.utils.logs import ON_ALL_RANKS
 
 logger = logging.getLogger(__name__)
 Splits = dict[str, DynamicItemDataset]
@@ -34,6 +36,7 @@ def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut) -> Splits:
             splits[name] = DynamicItemDataset(read_manifest(source, hparams.get("data_root")))
     if "train" not in splits:
         raise InputError("There is no train_data. Name a manifest with --train_data.")
+    _warn_of_shared_audio(splits)
     if "valid" not in splits:
         fraction, whole = hparams.get("valid_fraction", 0.1), splits["train"]
         if not isinstance(fraction, float) or not 0 < fraction < 1:
@@ -48,3 +51,20 @@ def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut) -> Splits:
             logger.info("Leaving out %d training utterances for their duration.", dropped)
         splits["train"] = kept
     return splits
+
+
+def _warn_of_shared_audio(splits: Splits) -> None:
+    """Segments of one file may rightly lie in several splits, so only whole files count."""
+    files = {
+        name: dataset.table["wav"]
+        for name, dataset in splits.items()
+        if "wav" in dataset.table.column_names and not pa.types.is_nested(dataset.table["wav"].type)
+    }
+    for name in sorted(files.keys() - {"train"}) if "train" in files else ():
+        if shared := pc.sum(pc.is_in(files["train"], value_set=files[name])).as_py():
+            logger.warning(
+                "%d training recordings are in %s_data too, so its scores will flatter the model.",
+                shared,
+                name,
+                extra=ON_ALL_RANKS,
+            )

@@ -43,7 +43,10 @@ class Changes:
     def compare_text(self) -> None:
         for name, fingerprint in self.before.fingerprints.items():
             if self.now.fingerprints.get(name, fingerprint) != fingerprint:
-                self.obstacles.append(f"{name} has changed, so the model's ids mean other things")
+                self.obstacles.append(
+                    f"{name} has changed, so the model's ids mean other things "
+                    "(are the training data and its flags as before?)"
+                )
 
     def compare_data(self, split: str, must_keep_batches: bool) -> bool:
         """Returns whether the split's batches are others now."""

@@ -11,6 +11,7 @@ from motet.core.agreement import comparable_settings
 from motet.core.checkpoint.catalog import Goal, Ranking
 from motet.core.checkpoint.pretrainer import load_weights
 from motet.core.records import Record, scores_of
+from motet.core.run_folder import RunFolder
 from motet.core.training import narration
 from motet.core.training.attributes import Dials, HookAttributes
 from motet.core.training.engine import Engine
@@ -80,6 +81,8 @@ class Fitting(ExitStack):
             self._describe_run(keeper.setup)
         if self._resuming:
             self._resume(self._resuming)
+        if RunFolder.active:
+            RunFolder.active.accept_settings()
         self._step_at_last_save = self.progress.optimizer_step
         self.enter_context(engine.journal.open(self.progress.history))
         if self.options.profile and self.job.rank == 0:
@@ -237,7 +240,7 @@ class Fitting(ExitStack):
     def _leave(self, epoch: int, reason: str) -> NoReturn:
         if self.keeper:
             self.keeper.commit()
-        self._report_status(epoch, step=self.progress.batch)
+        self._report_status(epoch, stage=self.progress.stage, step=self.progress.batch)
         ending.expected = Verdict("preempted", narration.farewell(self.engine, reason))
         raise SystemExit(EXIT_CODES["preempted"])
 

@@ -31,7 +31,7 @@ def introduce(engine: Engine, loader: Loader, updates_an_epoch: int) -> None:
 
 def place_text(progress: Progress) -> str:
     step = f"at optimizer step {progress.optimizer_step}"
-    if progress.is_between_epochs and not progress.batch:
+    if progress.stage == Stage.TRAIN.value and not progress.batch:
         return f"{step}, after {_counted(progress.epochs_done, 'epoch')}"
     stage = "training" if progress.stage == Stage.TRAIN.value else "validation"
     return f"{step}, after {stage} batch {progress.batch} of epoch {progress.epochs_done + 1}"

@@ -308,7 +308,7 @@ def test_a_built_recipe_pickles_without_its_objects(write):
 def test_reading_a_recipe_does_not_import_torch(write):
     path = write("model: !new:torch.nn.Linear [1, 2]\n")
     script = (
-        "import sys; from motet.core.config import read_command_line; "
+        "import sys; from motet.core.config.command_line import read_command_line; "
         f"read_command_line([{path!r}])[0].settings; assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
