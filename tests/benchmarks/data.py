@@ -3,6 +3,7 @@
 python -m tests.benchmarks.data [speechbrain | scale]
 
 Each run is a new process, whose clock starts after its imports. Motet starts with an empty cache.
+The figures are medians of alternating runs.
 """
 
 import json
@@ -28,6 +29,7 @@ BATCHES_READ = 1000
 # As in SpeechBrain's LibriSpeech recipes.
 BUCKETS = 200
 FILES = 100
+REPEATS = 3
 
 
 def write_corpus(folder, rows):
@@ -162,6 +164,10 @@ def report(columns):
         print(f"{key:36}" + "".join(f"{each[key]:16,.2f}" for each in columns.values()) + ratio)
 
 
+def medians(runs):
+    return {key: np.median([run[key] for run in runs]) for key in runs[0]}
+
+
 def main(mode="speechbrain", *arguments):
     if mode == "measure":
         print(json.dumps(measure(arguments[0], Path(arguments[1]))))
@@ -169,14 +175,16 @@ def main(mode="speechbrain", *arguments):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         million = write_corpus(folder, MILLION)
-        columns = {"Motet": in_new_process("motet", million, folder)}
+        turns = {"Motet": ("motet", million)}
         if mode == "scale":
-            ten_million = write_corpus(folder, 10 * MILLION)
-            columns["ten million"] = in_new_process("motet", ten_million, folder)
+            turns["ten million"] = "motet", write_corpus(folder, 10 * MILLION)
         else:
-            columns["another rank"] = in_new_process("motet", million, folder)
-            columns["SpeechBrain"] = in_new_process("speechbrain", million, folder)
-        report(columns)
+            turns |= {"another rank": ("motet", million), "SpeechBrain": ("speechbrain", million)}
+        runs = []
+        for _ in range(REPEATS):
+            with tempfile.TemporaryDirectory() as cache:
+                runs.append({title: in_new_process(*turn, cache) for title, turn in turns.items()})
+        report({title: medians([run[title] for run in runs]) for title in turns})
 
 
 if __name__ == "__main__":
