@@ -72,7 +72,8 @@ def export_model(
             kinds = " or ".join(option.__name__ for option in options)
             raise InputError(f"The asset '{name}' must be a {kinds}, not {value!r:.60}.")
     last = description.chain[-1]
-    if "labels" in model_class(task).required_assets and takes_lengths(type(parts[last])):
+    last_kind: type = type(parts[last])
+    if "labels" in model_class(task).required_assets and takes_lengths(last_kind):
         raise InputError(
             f"A classifier's last module gets one embedding for each recording, but '{last}' "
             "takes lengths. Split it into an encoder and an output layer."
