@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +32,47 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary file name that becomes `path` if the block succeeds."""
-    target = Path(path)
+    """Yield a temporary file name, whose content goes to `path` if the block succeeds.
+
+    A link stays a link, a file keeps its permissions, and a pipe or a device gets the bytes.
+    """
+    given = Path(path)
+    if is_stream(given):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (temporary := Path(folder, given.name))
+            with temporary.open("rb") as source, given.open("ab") as stream:
+                shutil.copyfileobj(source, stream)
+        return
+    target = Path(os.path.realpath(given)) if given.is_symlink() else given
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = temporary_name(target)
+    # Writers choose a format by the suffix, which a link's target may lack.
+    temporary = temporary_name(target.with_name(given.name))
     try:
         yield temporary
         sync(temporary)
+        _copy_permissions(target, temporary)
         temporary.replace(target)
+    except OSError as error:
+        if error.filename in (temporary, str(temporary)):
+            raise OSError(error.errno, error.strerror, str(given)) from None
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def is_stream(path: Path) -> bool:
+    """Whether the path is a pipe, a device or an open descriptor, such as /dev/stdout."""
+    is_descriptor = path.parent in map(Path, ("/dev", "/dev/fd", "/proc/self/fd"))
+    return path.exists() and not path.is_dir() and (is_descriptor or not path.is_file())
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    # There may be no source yet, and some disks have neither modes nor groups.
+    with suppress(OSError):
+        shutil.copymode(source, target)
+        if (group := source.stat().st_gid) != target.stat().st_gid:
+            shutil.chown(target, group=group)
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -57,3 +90,14 @@ def sha256_of(path: PathLike) -> str:
         while chunk := file.read(CHUNK_BYTES):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Every file under a folder, following links. A folder that is reached twice counts once."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+        else:
+            seen.add(real)
+            yield from (Path(parent, name) for name in names)
