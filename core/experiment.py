@@ -22,6 +22,7 @@ from motet.utils import launch
 from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.job import Job, join
 from motet.utils.distributed.place import read_place, was_restarted
+from motet.utils.encoding import default_encoding
 from motet.utils.ending import ending
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
@@ -52,6 +53,7 @@ def start_experiment(
         sys.exit(launch.run_script(options.launcher, options.nproc, options.device))
 
     tune_process()
+    _until_exit.enter_context(default_encoding(options.encoding))
     job = join(options.device, options.peer_timeout)
     _until_exit.enter_context(signals.listening())
     log_to_console()

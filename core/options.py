@@ -35,6 +35,7 @@ class RunOptions:
     )
     nonfinite_patience: int = option(3, "stop after so many non-finite steps in a row", least=0)
     on_bad_audio: Literal["stop", "skip"] = option("stop", "what unreadable audio does to the run")
+    encoding: str | None = option(None, "of text files that aren't UTF-8; detected by default")
     optimizer_step_limit: int | None = option(None, "end training after this many updates", least=1)
     early_stopping_patience: int | None = option(
         None, "end training after this many epochs without a better validation score", least=1

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from motet.utils.encoding import default_encoding
 from motet.utils.errors import InputError, MotetError, did_you_mean
 
 __all__ = ["main"]
@@ -34,6 +35,7 @@ VERBS = {
     "enhance": "remove noise from recordings",
     "score": "score transcripts against their references",
 }
+READ_TEXT = {"prepare", "check", "transcribe", "classify", "verify", "enhance", "score"}
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -84,7 +86,13 @@ def _dispatch(argv: Sequence[str]) -> int:
     module = importlib.import_module(f"{__name__}.{verb}")
     parser = Parser(f"motet {verb}", description=VERBS[verb], allow_abbrev=False)
     module.add_arguments(parser)
-    return module.run(parser.parse_args(arguments))
+    if verb in READ_TEXT:
+        parser.add_argument(
+            "--encoding", help="of text files that aren't UTF-8; detected by default"
+        )
+    args = parser.parse_args(arguments)
+    with default_encoding(getattr(args, "encoding", None)):
+        return module.run(args)
 
 
 def _usage() -> str:

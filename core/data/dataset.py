@@ -62,9 +62,10 @@ class DynamicItemDataset:
         output_keys: OutputKeys | None = None,
         *,
         replacements: Mapping[str, PathLike] | None = None,
+        encoding: str | None = None,
     ) -> "DynamicItemDataset":
         """Read any form of manifest that `read_manifest` does."""
-        table = read_manifest(source, data_root, replacements=replacements)
+        table = read_manifest(source, data_root, replacements=replacements, encoding=encoding)
         return cls(table, dynamic_items, output_keys)
 
     @classmethod

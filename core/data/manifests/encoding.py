@@ -3,47 +3,21 @@
 import codecs
 import gzip
 import io
-import logging
 import mmap
-import re
 import zlib
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
-import charset_normalizer
 import pyarrow as pa
 
 from motet.core.data import limits
+from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 Content: TypeAlias = bytes | mmap.mmap
 
 MAPPED_FROM_BYTES = 1 << 24
-# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-WESTERN = "àâæçèéêëîïôœùûüÿ äöüßé áéíñóúü áàâãçéêíóôõú àèéìòù åæøé åäöé áæðéíóöúýþ"
-# Latin code pages differ in a few letters, too few in a short sheet for statistics. The right one
-# is the one whose letters belong to a single language. Ties go to the first.
-ALPHABETS = {
-    "cp1252": WESTERN,
-    "cp1250": "ąćęłńóśźż áčďéěíňóřšťúůýž áäčďéíĺľňóôŕšťúýž áéíóöőúüű ăâîşţ čćđšž",
-    "cp1254": "âçğıİîöşûü",
-    "cp1257": "ąčęėįšųūž āčēģīķļņšūž",
-    "mac_roman": WESTERN,
-    "cp850": WESTERN,
-}
-OTHER_SCRIPTS = "cp1251 koi8_r cp1253 cp1255 cp1256 cp874 cp932 euc_jp gb18030 big5 cp949"
-PUNCTUATION = "‘’“”„«»–—…€£°§©®™¿¡·×\xa0"
-MISPLACED = re.compile(r"(?<=[a-z])[‘“„«€£§¿¡](?=[a-z])")
 
 
 def map_utf8(path: Path) -> mmap.mmap | None:
@@ -91,11 +65,9 @@ def as_array(data: Content | memoryview) -> pa.Array:
 
 
 def to_utf8(data: bytes, path: Path) -> bytes:
-    if wide := _wide_encoding(data):
-        try:
-            data = data.decode(wide).encode()
-        except UnicodeError:
-            raise InputError(f"{path} is neither text nor a kind of manifest.") from None
+    """The data as UTF-8, without what editors and `cat` leave around the lines."""
+    if b"\0" in data or not _is_utf8(data):
+        data = decode_text(data, path).encode()
     data = data.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
     if b"\xef" in data:
         # Joined files have a mark at each seam, and then begin as the first did.
@@ -105,7 +77,7 @@ def to_utf8(data: bytes, path: Path) -> bytes:
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(0)) + 1
         raise InputError(f"{path} is damaged, or is not a manifest: line {line} holds a NUL byte.")
-    return data if _is_utf8(data) else _from_code_page(data, path).encode()
+    return data
 
 
 def _is_utf8(data: Content) -> bool:
@@ -114,67 +86,3 @@ def _is_utf8(data: Content) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:64:2].count(0), data[1:64:2].count(0)
-    if max(even, odd) >= 2 and min(even, odd) == 0:
-        return "utf-16-le" if odd else "utf-16-be"
-    return None
-
-
-def _from_code_page(data: bytes, path: Path) -> str:
-    lines = [line for line in data.splitlines() if not line.isascii()][:2000]
-    sample = b"\n".join(lines)
-    as_utf8 = [line.decode(errors="replace") for line in lines]
-    if sum("\ufffd" not in line for line in as_utf8) * 10 >= len(lines):
-        number = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        raise InputError(
-            f"{path}, line {number} is not UTF-8, though other lines are. Retype that line."
-        )
-    encoding = _latin_page(sample) or _other_page(sample)
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeError:
-        raise InputError(f"Can't tell the encoding of {path}. Save it as UTF-8.") from None
-    words = dict.fromkeys(re.findall(r"\w{0,12}[^\0-\x7f]\w{0,12}", sample.decode(encoding or "")))
-    logger.warning(
-        "%s is not UTF-8, and was read as %s. If these look wrong, save it as UTF-8: %s",
-        path,
-        encoding,
-        ", ".join(list(words)[:5]),
-    )
-    return text
-
-
-def _latin_page(sample: bytes) -> str | None:
-    # In other scripts, nearly every byte above ASCII has another beside it.
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
-    if sum(length for length in runs if length > 2) * 2 > sum(runs):
-        return None
-    fits = {page: _fit(sample.decode(page, "replace"), page) for page in ALPHABETS}
-    best = max(fits, key=fits.__getitem__)
-    return best if fits[best] > 0.7 else None
-
-
-def _fit(text: str, page: str) -> float:
-    """How far the text's special characters are the page's letters, and those of one language."""
-    counts = Counter(re.findall(r"[^\0-\x7f]", text))
-
-    def share(letters: str) -> float:
-        allowed = set(letters + letters.upper() + PUNCTUATION)
-        return sum(counts[char] for char in allowed) / counts.total()
-
-    capitals = sum(char.isupper() for char in re.findall(r"(?<=[a-z])[^\0-\x7f]", text))
-    odd = (capitals + len(MISPLACED.findall(text))) / counts.total()
-    return (2 * share(ALPHABETS[page]) + max(map(share, ALPHABETS[page].split()))) / 3 - odd
-
-
-def _other_page(sample: bytes) -> str | None:
-    # Paths and numbers would drown the few words that tell the scripts apart.
-    words = b" ".join(re.findall(rb"(?:[\x80-\xff][\x40-\x7e]? ?)+", sample))
-    best = charset_normalizer.from_bytes(words, cp_isolation=OTHER_SCRIPTS.split()).best()
-    return best.encoding if best else None

@@ -15,6 +15,7 @@ from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.records import Record, from_records
 from motet.core.data.manifests.standard import refuse_duplicates, standardize
+from motet.utils.encoding import default_encoding
 from motet.utils.files import PathLike
 
 Rows: TypeAlias = pa.Table | Iterable[Record] | Mapping[str, Record]
@@ -26,12 +27,14 @@ def read_manifest(
     *,
     replacements: Mapping[str, PathLike] | None = None,
     measure: bool = True,
+    encoding: str | None = None,
 ) -> pa.Table:
     """Read a file or a folder in any of the forms that docs/data.md lists.
 
     The table has `id`, and those of `wav`, `duration`, `text`, `speaker` and `label` that the
     source gives, beside its own columns. Paths are absolute. Durations that aren't stated are
-    measured from the audio, or without `measure` are NaN.
+    measured from the audio, or without `measure` are NaN. `encoding` is that of files which aren't
+    UTF-8; it is detected by default.
     """
     path = forms.locate(source)
     locator = locator_for(path, data_root, replacements)
@@ -50,11 +53,12 @@ def read_manifest(
         return unchanged
 
     files = forms.files_behind(path) if path.is_file() else []
-    if sum(file.stat().st_size for file in files) < mapped.SMALL_BYTES:
-        return mapped.share(build())
-    readers = sorted(Path(__file__).parent.glob("*.py"))
-    key = [locator, measure, *map(_version, files + readers)]
-    return mapped.build_once(repr(key), build, is_fresh)
+    with default_encoding(encoding) as encoding:
+        if sum(file.stat().st_size for file in files) < mapped.SMALL_BYTES:
+            return mapped.share(build())
+        readers = sorted(Path(__file__).parent.glob("*.py"))
+        key = [locator, measure, encoding, *map(_version, files + readers)]
+        return mapped.build_once(repr(key), build, is_fresh)
 
 
 def read_as_it_is(source: PathLike, data_root: PathLike | None = None) -> Raw:

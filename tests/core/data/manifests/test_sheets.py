@@ -1,10 +1,11 @@
 import datetime
 import gzip
+import re
 
 import openpyxl
 import pytest
 
-from motet.core.data import read_manifest
+from motet.core.data import DynamicItemDataset, mapped, read_manifest
 from motet.utils.errors import InputError
 from tests.core.data.corpus import read_written, record
 
@@ -88,7 +89,15 @@ def test_text_stays_text(tmp_path, separator, text):
 )
 def test_code_pages_are_recognized_and_the_guess_is_stated(tmp_path, caplog, encoding, text):
     assert read_written(tmp_path, f"file;text\na.wav;{text}\n".encode(encoding))["text"] == [text]
-    assert f"read as {encoding}" in caplog.text
+    stated = re.search(r"read as (\S+)", caplog.text)[1]
+    assert text.encode(encoding).decode(stated) == text
+
+
+def test_the_encoding_can_be_named_even_for_a_sheet_that_is_cached(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "SMALL_BYTES", 0)
+    (path := tmp_path / "m.csv").write_bytes(b"id,text\nu,\xe4\xe0\n")
+    for encoding, text in ("cp1251", "да"), ("cp1252", "äà"):
+        assert DynamicItemDataset.from_manifest(path, encoding=encoding).column("text") == [text]
 
 
 @pytest.mark.parametrize(
