@@ -4,8 +4,8 @@ from .checkpoint.pretrainer import Pretrainer as Pretrainer
 from .experiment import start_experiment as start_experiment
 from .inference.export import export_model as export_model
 from .inference.loading import load_model as load_model
+from .optim.muon import Muon as Muon
+from .optim.optimizers import WarmupCosine as WarmupCosine
 from .options import RunOptions as RunOptions
-from .training.muon import Muon as Muon
-from .training.optimizers import WarmupCosine as WarmupCosine
-from .training.progress import EpochCounter as EpochCounter
-from .training.progress import Stage as Stage
+from .training.position import EpochCounter as EpochCounter
+from .training.position import Stage as Stage

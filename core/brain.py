@@ -11,12 +11,12 @@ from torch.optim import Optimizer
 from motet.core.checkpoint.checkpointer import Checkpointer
 from motet.core.config.run_options import parse_options
 from motet.core.nn.adapter import refuse_unadapted
+from motet.core.optim.optimizers import Factories, build_optimizers
 from motet.core.options import RunOptions, options_in
-from motet.core.records import Record
+from motet.core.runs.records import Record
 from motet.core.training.engine import Engine
 from motet.core.training.fitting import Epochs, Fitting
-from motet.core.training.optimizers import Factories, build_optimizers
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 from motet.core.training.testing import load_best, run_test
 from motet.core.training.updater import Choice
 from motet.utils.distributed.devices import choose_device

@@ -17,7 +17,7 @@ from motet.core.agreement import comparable_settings, require_same
 from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
 from motet.core.options import RunOptions
-from motet.core.run_folder import RunFolder
+from motet.core.runs.folder import RunFolder
 from motet.utils import launch
 from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.job import Job, join

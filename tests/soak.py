@@ -21,8 +21,8 @@ from pathlib import Path
 
 import psutil
 
-from motet.core.checkpoint.archive import Archive
-from motet.core.checkpoint.shelf import Shelf
+from motet.core.checkpoint.disk_store import DiskStore
+from motet.core.checkpoint.manager import CheckpointManager
 from motet.core.training.fitting import Fitting
 from motet.core.training.keeper import Keeper
 from motet.core.training.steps import Steps
@@ -39,10 +39,19 @@ CLUSTERS = (
     ([1, 1], "separate"),
 )
 PHASES = {
-    "a save": [(Keeper, "save"), (Shelf, "_write"), (Shelf, "_name"), (Shelf, "_prune")],
+    "a save": [
+        (Keeper, "save"),
+        (DiskStore, "_write"),
+        (DiskStore, "_name"),
+        (DiskStore, "_prune"),
+    ],
     "a training step": [(Steps, "_take")],
     "a validation": [(Fitting, "validate")],
-    "a resume": [(Archive, "open"), (Archive, "find_resume_point"), (Fitting, "_resume")],
+    "a resume": [
+        (CheckpointManager, "open"),
+        (CheckpointManager, "find_resume_point"),
+        (Fitting, "_resume"),
+    ],
 }
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from motet.core.checkpoint import catalog, states
-from motet.core.checkpoint.archive import Archive, SaveRequest
 from motet.core.checkpoint.catalog import Checkpoint, Ranking
 from motet.core.checkpoint.contents import Stored
-from motet.core.records import as_json
+from motet.core.checkpoint.manager import CheckpointManager, SaveRequest
+from motet.core.runs.records import as_json
 from motet.utils.distributed.guard import calling_line
 from motet.utils.distributed.job import Job, current_job
 from motet.utils.errors import InputError
@@ -41,11 +41,11 @@ class Checkpointer:
         self.add_recoverables(recoverables or {})
         ranking = Ranking(_as_list(min_keys), _as_list(max_keys), _count("keep_best", keep_best))
         every = _count("keep_every", keep_every) if keep_every else None
-        self._archive = Archive(Path(checkpoints_dir), ranking, every)
+        self._manager = CheckpointManager(Path(checkpoints_dir), ranking, every)
 
     @property
     def checkpoints_dir(self) -> Path:
-        return self._archive.folder
+        return self._manager.folder
 
     def add_recoverable(self, name: str, obj: Any) -> None:
         if not states.is_stateful(obj):
@@ -96,11 +96,11 @@ class Checkpointer:
         key goes back to that checkpoint's state while the run's counters go on.
         """
         job, goal = _whole_job("recover_if_possible"), catalog.goal_of(min_key, max_key)
-        trainer = self._archive.trainer
+        trainer = self._manager.trainer
         if trainer and trainer.is_training and not goal:
             return None
         job.agree("recover_if_possible")
-        for checkpoint in self._archive.choose(goal):
+        for checkpoint in self._manager.choose(goal):
             stored = Stored(checkpoint.path)
             for name, target in self._objects().items():
                 if name not in stored and name in self.recoverables:
@@ -111,29 +111,29 @@ class Checkpointer:
         return None
 
     def _objects(self) -> Mapping[str, Any]:
-        trainer = self._archive.trainer
+        trainer = self._manager.trainer
         return trainer.learned_objects() if trainer else self.recoverables
 
     def _request(
         self, call: str, meta: Mapping[str, Any] | None, name: str | None, ranking: Ranking
     ) -> Checkpoint | None:
-        job, archive = _whole_job(call), self._archive
+        job, manager = _whole_job(call), self._manager
         stored_meta = as_json({**(meta or {}), **({"name": name} if name else {})}, "meta")
-        if archive.trainer and archive.trainer.is_training:
+        if manager.trainer and manager.trainer.is_training:
             request = SaveRequest(f"{call} at {calling_line()}", stored_meta, ranking)
-            archive.trainer.save_after_hook(request)
+            manager.trainer.save_after_hook(request)
             return None
         job.agree(call)
-        archive.ranking |= ranking
-        archive.start_save(states.capture(job, self._objects()), job.broadcast(call, stored_meta))
-        archive.commit()
-        archive.shelf.wait_for_threads()
-        return archive.shelf.checkpoints[-1]
+        manager.ranking |= ranking
+        manager.start_save(states.capture(job, self._objects()), job.broadcast(call, stored_meta))
+        manager.commit()
+        manager.store.wait_for_threads()
+        return manager.store.checkpoints[-1]
 
 
-def archive_of(checkpointer: Checkpointer) -> Archive:
+def manager_of(checkpointer: Checkpointer) -> CheckpointManager:
     """For the Brain, which shares it."""
-    return checkpointer._archive
+    return checkpointer._manager
 
 
 def _whole_job(call: str) -> Job:

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from motet.core.cli.terminal import print_json, table
-from motet.core.report.runs import differing_settings, find_runs
 from motet.core.report.wording import duration_text, score_text, setting_text
+from motet.core.runs.reading import differing_settings, find_runs
 from motet.utils.errors import InputError, did_you_mean
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from motet.core.report.page import render
-from motet.core.report.runs import find_runs
+from motet.core.runs.reading import find_runs
 from motet.utils.errors import InputError
 from motet.utils.files import write_text
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from motet.core.cli.terminal import print_json, table
-from motet.core.records import Record
-from motet.core.report.runs import Run, find_runs, scores_in, stage_of
 from motet.core.report.wording import duration_text, score_text
+from motet.core.runs.reading import Run, find_runs, scores_in, stage_of
+from motet.core.runs.records import Record
 
 ADVICE = {
     "killed": "its job ended without a word; the same command resumes it",

@@ -28,7 +28,7 @@ from motet.core.inference.loading import build_modules, check_description, model
 from motet.core.inference.safety import UntrustedError, check_untrusted
 from motet.core.inference.weights import first_difference, save_weights
 from motet.core.nn.chain import takes_lengths
-from motet.core.records import as_json
+from motet.core.runs.records import as_json
 from motet.utils.distributed.disks import find_disks
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, write_json, write_text

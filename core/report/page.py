@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from motet.core.records import Record
 from motet.core.report.charts import Curve, chart
 from motet.core.report.markup import Markup, table, tag
-from motet.core.report.runs import Run, differing_settings, scores_in
 from motet.core.report.utterances import KINDS, worst_utterances
 from motet.core.report.wording import ABSENT, duration_text, score_text, setting_text
+from motet.core.runs.reading import Run, differing_settings, scores_in
+from motet.core.runs.records import Record
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:; img-src data:"
 COLOURS = 8

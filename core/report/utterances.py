@@ -11,7 +11,7 @@ from motet.core.data.audio import read_samples
 from motet.core.metrics import analysis
 from motet.core.metrics.alignment import Alignment, Edit, counted
 from motet.core.report.markup import Markup, tag
-from motet.core.report.runs import Run, read_records, stage_of
+from motet.core.runs.reading import Run, read_records, stage_of
 from motet.utils.errors import InputError
 
 LONGEST_SECONDS = 40

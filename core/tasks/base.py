@@ -15,12 +15,12 @@ from motet.core.inference import export_model
 from motet.core.inference.folder import DRAFT
 from motet.core.nn import run_chain
 from motet.core.options import RunOptions
-from motet.core.records import scores_of
+from motet.core.runs.records import scores_of
 from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.pieces import add_audio
 from motet.core.tasks.sources import check_sources, modules_in
 from motet.core.tasks.splits import Splits, read_splits
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 from motet.utils.distributed import gather
 from motet.utils.distributed.disks import find_disks
 from motet.utils.errors import InputError, did_you_mean

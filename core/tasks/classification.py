@@ -19,7 +19,7 @@ from motet.core.tasks.pieces import cut_training_set
 from motet.core.tasks.predictions import write_predictions
 from motet.core.tasks.splits import Splits
 from motet.core.text import CategoricalEncoder
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 from motet.utils.errors import InputError
 from motet.utils.files import write_json
 

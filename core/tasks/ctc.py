@@ -14,7 +14,7 @@ from motet.core.pretrained import Alphabet
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits, chunk_seconds_for
 from motet.core.text import SentencePiece
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 from motet.utils.distributed import run_on_main
 from motet.utils.errors import InputError, did_you_mean
 

@@ -14,7 +14,7 @@ from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.mixtures import add_pairs
 from motet.core.tasks.pieces import cut_training_set
 from motet.core.tasks.splits import Splits
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 from motet.utils.errors import InputError
 from motet.utils.files import atomic_path
 from motet.utils.readback import read_back

@@ -7,7 +7,7 @@ from typing import Any
 from motet.core.metrics import ErrorRate, Metric
 from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.predictions import write_predictions
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 
 logger = logging.getLogger(__name__)
 TRANSCRIPTS_SHOWN = 5

@@ -10,7 +10,7 @@ from torch import Tensor
 from motet.core.nn import length_mask, run_chain
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from motet.core.optim.optimizers import advance
 from motet.core.options import RunOptions
-from motet.core.training.optimizers import advance
 from motet.core.training.setup import Settings, Setup, are_same, settings_of
 from motet.utils.distributed.job import Job
 from motet.utils.errors import JobError

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from motet.core.agreement import require_same
+from motet.core.data.loader import Loader, Share
 from motet.core.metrics import Mean
-from motet.core.records import PLACE_KEYS, Record, as_json
-from motet.core.run_folder import RunFolder
+from motet.core.runs.folder import RunFolder
+from motet.core.runs.journal import Journal, Meter
+from motet.core.runs.records import PLACE_KEYS, Record, as_json
 from motet.core.training.attributes import UserState
 from motet.core.training.holdings import Holdings
-from motet.core.training.journal import Journal, Meter
 from motet.core.training.keeper import Keeper
-from motet.core.training.loader import Loader, Share
 from motet.core.training.lockstep import Lockstep
-from motet.core.training.progress import Progress, Stage
+from motet.core.training.position import Progress, Stage
 from motet.core.training.replicas import Replicas
 from motet.core.training.requests import Requests
 from motet.core.training.updater import Updater

@@ -10,17 +10,17 @@ from typing import Any, NoReturn
 from motet.core.agreement import comparable_settings
 from motet.core.checkpoint.catalog import Goal, Ranking
 from motet.core.checkpoint.pretrainer import transfer_weights
-from motet.core.records import Record, scores_of
-from motet.core.run_folder import RunFolder
+from motet.core.data.loader import Loader
+from motet.core.optim.optimizers import Schedules
+from motet.core.runs.folder import RunFolder
+from motet.core.runs.journal import Meter
+from motet.core.runs.records import Record, scores_of
 from motet.core.training import narration
 from motet.core.training.attributes import Dials, HookAttributes
 from motet.core.training.engine import Engine
 from motet.core.training.holdings import short_name
-from motet.core.training.journal import Meter
-from motet.core.training.loader import Loader
-from motet.core.training.optimizers import Schedules
+from motet.core.training.position import EpochCounter, Stage
 from motet.core.training.profiling import profiling
-from motet.core.training.progress import EpochCounter, Stage
 from motet.core.training.replicas import Replicas
 from motet.core.training.resuming import Resuming
 from motet.core.training.setup import Setup
@@ -70,7 +70,7 @@ class Fitting(ExitStack):
         self.callback(engine.updater.manage, {})
         if keeper:
             self.enter_context(keeper.training())
-            if checkpoint := keeper.archive.find_resume_point():
+            if checkpoint := keeper.manager.find_resume_point():
                 self._resuming = Resuming(keeper, checkpoint)
         if self.options.init_from and not self._resuming:
             transfer_weights(self.brain.modules, self.options.init_from)
@@ -266,7 +266,7 @@ class Fitting(ExitStack):
 
     @property
     def _ranking(self) -> Ranking:
-        return self.keeper.archive.ranking if self.keeper else Ranking()
+        return self.keeper.manager.ranking if self.keeper else Ranking()
 
     @property
     def _goal(self) -> Goal:

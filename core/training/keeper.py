@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from torch.optim import Optimizer
 
 from motet.core.checkpoint import states
-from motet.core.checkpoint.archive import SaveRequest
-from motet.core.checkpoint.checkpointer import Checkpointer, archive_of
+from motet.core.checkpoint.checkpointer import Checkpointer, manager_of
 from motet.core.checkpoint.contents import Contents
-from motet.core.run_folder import RunFolder, holding
+from motet.core.checkpoint.manager import SaveRequest
+from motet.core.runs.folder import RunFolder, holding
 from motet.core.training.holdings import short_name
-from motet.core.training.progress import EpochCounter
+from motet.core.training.position import EpochCounter
 from motet.core.training.setup import SETUP, Setup
 from motet.utils.distributed.disks import find_disks
 from motet.utils.errors import InputError
@@ -28,18 +28,18 @@ logger = logging.getLogger(__name__)
 class Keeper:
     def __init__(self, engine: "Engine", checkpointer: Checkpointer) -> None:
         self.engine, self.job, self.exclude = engine, engine.job, checkpointer.exclude
-        self.archive = archive = archive_of(checkpointer)
+        self.manager = manager = manager_of(checkpointer)
         self.setup = Setup()
         self.is_training = False
         self.seconds_saving = 0.0
         self._noted: dict[str, Any] = {}
         self._at_first_step: dict[str, object] | None = None
         self._metrics_at_start: set[str] = set()
-        if archive.trainer is None:
-            if engine.options.debug and not RunFolder.covers(archive.folder):
-                archive.folder /= "debug"
-            archive.begins_anew = engine.options.restart or engine.options.debug
-        archive.trainer = self
+        if manager.trainer is None:
+            if engine.options.debug and not RunFolder.covers(manager.folder):
+                manager.folder /= "debug"
+            manager.begins_anew = engine.options.restart or engine.options.debug
+        manager.trainer = self
         # Now, before pretrained weights or a checkpoint hide what the constructors made.
         self._note({f"modules.{name}": module for name, module in engine.brain.modules.items()})
 
@@ -63,11 +63,11 @@ class Keeper:
     @contextmanager
     def training(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if not RunFolder.covers(self.archive.folder):
-                stack.enter_context(holding(find_disks(self.archive.folder)))
-            shelf = self.archive.open(to_train=True)
-            stack.callback(shelf.wait_for_threads)
-            self.engine.requests.is_writing = lambda: shelf.is_writing
+            if not RunFolder.covers(self.manager.folder):
+                stack.enter_context(holding(find_disks(self.manager.folder)))
+            store = self.manager.open(to_train=True)
+            stack.callback(store.wait_for_threads)
+            self.engine.requests.is_writing = lambda: store.is_writing
             self.is_training, self._at_first_step = True, None
             stack.callback(setattr, self, "is_training", False)
             yield
@@ -110,16 +110,16 @@ class Keeper:
         self.commit()
         for request in requests:
             meta = {**meta, **request.meta}
-            self.archive.ranking |= request.ranking
+            self.manager.ranking |= request.ranking
         with self._timed():
             self._refuse_latecomers()
             self.engine.replicas.check_equal()
-            self.archive.start_save(self._capture(), meta)
+            self.manager.start_save(self._capture(), meta)
         self.engine.requests.last_save = time.monotonic()
 
     def commit(self) -> None:
         with self._timed():
-            self.archive.commit()
+            self.manager.commit()
 
     def _capture(self) -> Contents:
         objects, holdings = self.objects(), self.engine.holdings()

@@ -2,9 +2,9 @@
 
 import logging
 
+from motet.core.data.loader import Loader
 from motet.core.training.engine import Engine
-from motet.core.training.loader import Loader
-from motet.core.training.progress import Progress, Stage
+from motet.core.training.position import Progress, Stage
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from motet.core.checkpoint.archive import SaveRequest
+from motet.core.checkpoint.manager import SaveRequest
 from motet.core.options import RunOptions
 from motet.utils.distributed.job import Job
 from motet.utils.distributed.place import name_ranks

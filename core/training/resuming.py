@@ -11,7 +11,7 @@ from motet.core.checkpoint.catalog import Checkpoint
 from motet.core.checkpoint.contents import Stored
 from motet.core.training.changes import Changes
 from motet.core.training.keeper import Keeper
-from motet.core.training.progress import Stage
+from motet.core.training.position import Stage
 from motet.core.training.setup import SETUP, Setup
 from motet.utils.logs import ON_ALL_RANKS
 

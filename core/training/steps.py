@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from motet.core.data.loader import Loader, Share
+from motet.core.runs.journal import Meter
 from motet.core.training.engine import Engine, some_ids
-from motet.core.training.journal import Meter
-from motet.core.training.loader import Loader, Share
 from motet.core.training.replicas import catch_up
 from motet.core.training.updater import Step
 from motet.utils.errors import JobError

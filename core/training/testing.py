@@ -13,11 +13,11 @@ from motet.core.checkpoint import states
 from motet.core.checkpoint.catalog import LOSS, Checkpoint, Goal, goal_of, is_score
 from motet.core.checkpoint.contents import Stored
 from motet.core.checkpoint.pretrainer import MODULES, transfer_weights
-from motet.core.records import Record
+from motet.core.runs.records import Record
 from motet.core.training.changes import Changes
 from motet.core.training.engine import Engine
 from motet.core.training.keeper import Keeper
-from motet.core.training.progress import Progress, Stage
+from motet.core.training.position import Progress, Stage
 from motet.core.training.replicas import Replicas
 from motet.core.training.setup import SETUP, Setup
 from motet.utils.errors import InputError
@@ -53,14 +53,14 @@ def run_test(
 
 
 def _choose(keeper: Keeper, goal: Goal | None, count: int) -> list[Checkpoint]:
-    archive = keeper.archive
+    manager = keeper.manager
     if not keeper.engine.has_trained:
-        archive.open()
-    if goal is None and archive.ranking.goals:
-        goal = archive.ranking.goals_among(archive.shelf.checkpoints)[0]
+        manager.open()
+    if goal is None and manager.ranking.goals:
+        goal = manager.ranking.goals_among(manager.store.checkpoints)[0]
     if goal is None and count > 1:
         goal = LOSS
-    chosen = archive.choose(goal, count)
+    chosen = manager.choose(goal, count)
     epochs = ", ".join(str(checkpoint.meta.get("epoch")) for checkpoint in chosen)
     if len(chosen) > 1:
         logger.info("Evaluating the average of the weights of epochs %s.", epochs)
@@ -115,7 +115,7 @@ def _load_without_checkpoint(engine: Engine) -> None:
         transfer_weights(engine.brain.modules, engine.options.init_from)
     elif engine.options.test_only and engine.keeper:
         message = (
-            f"--test_only found no checkpoint in {engine.keeper.archive.folder}. "
+            f"--test_only found no checkpoint in {engine.keeper.manager.folder}. "
             "Train first, or name the run with --output_folder or its weights with --init_from."
         )
         engine.job.raise_together(InputError(message))

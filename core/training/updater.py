@@ -14,7 +14,7 @@ from motet.core.checkpoint.states import parameters_of
 from motet.core.options import RunOptions
 from motet.core.training.holdings import short_name
 from motet.core.training.lockstep import STEP, Lockstep, Update
-from motet.core.training.progress import Progress
+from motet.core.training.position import Progress
 from motet.utils.distributed.gradients import GradientSum
 from motet.utils.errors import InputError, did_you_mean
 

@@ -55,9 +55,9 @@ def with_motet():
     import torch
 
     from motet.core.data import DynamicItemDataset, read_audio
+    from motet.core.data.loader import Loader
     from motet.core.data.plan import plan_epoch
     from motet.core.options import RunOptions
-    from motet.core.training.loader import Loader
     from motet.utils.distributed.job import current_job
 
     def start(path):

@@ -35,7 +35,7 @@ class Pending:
     written: "Future[Checkpoint]"
 
 
-class Shelf:
+class DiskStore:
     def __init__(self, folder: Path, salvage: bool) -> None:
         self.folder = folder
         self.disks = find_disks(folder, "opening the checkpoints")

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from motet.core.checkpoint import catalog
 from motet.core.checkpoint.catalog import Checkpoint, Goal, Ranking
 from motet.core.checkpoint.contents import Contents
-from motet.core.checkpoint.shelf import Shelf
-from motet.core.run_folder import set_aside
+from motet.core.checkpoint.disk_store import DiskStore
+from motet.core.runs.folder import set_aside
 from motet.utils.distributed.disks import find_disks
 from motet.utils.distributed.job import current_job
 from motet.utils.errors import InputError, did_you_mean
@@ -36,7 +36,7 @@ class Trainer(Protocol):
 
 
 @dataclass
-class Archive:
+class CheckpointManager:
     """Its methods are collectives."""
 
     folder: Path
@@ -44,59 +44,59 @@ class Archive:
     keep_every: int | None
     trainer: Trainer | None = None
     begins_anew: bool = False  # Whether what the folder holds is yet to be set aside.
-    _shelf: Shelf | None = None
+    _store: DiskStore | None = None
 
     @property
-    def shelf(self) -> Shelf:
-        return self._shelf or self.open()
+    def store(self) -> DiskStore:
+        return self._store or self.open()
 
-    def open(self, to_train: bool = False) -> Shelf:
+    def open(self, to_train: bool = False) -> DiskStore:
         """Look at the disks afresh. Only the job that trains may touch unfinished saves."""
         if self.begins_anew:
             find_disks(self.folder).on_each("setting old checkpoints aside", self._set_aside)
             self.begins_anew = False
         if inside := current_job().inside:
             raise InputError(f"Checkpoints can't be used inside {inside}: only some ranks run it.")
-        self._shelf = Shelf(self.folder, salvage=to_train)
-        if self._shelf.checkpoints:
+        self._store = DiskStore(self.folder, salvage=to_train)
+        if self._store.checkpoints:
             # Keys that a hook named must hold before that hook runs again.
-            self.ranking |= self._shelf.checkpoints[-1].ranking
-        return self._shelf
+            self.ranking |= self._store.checkpoints[-1].ranking
+        return self._store
 
     def start_save(self, contents: Contents, meta: dict[str, Any]) -> None:
-        self.shelf.start_save(contents, meta, self.ranking)
+        self.store.start_save(contents, meta, self.ranking)
 
     def commit(self) -> None:
-        self.shelf.commit(self.keep_every)
+        self.store.commit(self.keep_every)
 
     def choose(self, goal: Goal | None, count: int = 1) -> list[Checkpoint]:
         """The best that are whole, or else the newest. They are on every disk afterwards."""
-        shelf = self.shelf
+        store = self.store
         self.commit()
         if goal:
-            ranked = catalog.best_first(shelf.checkpoints, goal)
-            if best := list(islice(shelf.whole(ranked), count)):
+            ranked = catalog.best_first(store.checkpoints, goal)
+            if best := list(islice(store.whole(ranked), count)):
                 return best
             self._check_key(goal.key)
-        newest = shelf.newest(shelf.checkpoints)
+        newest = store.newest(store.checkpoints)
         return [newest] if newest else []
 
     def find_resume_point(self) -> Checkpoint | None:
         """The newest whole one that `fit` saved. It and the best are on every disk afterwards."""
-        shelf = self.shelf
-        resumable = [checkpoint for checkpoint in shelf.checkpoints if checkpoint.is_from_fit]
-        if shelf.checkpoints and not resumable:
+        store = self.store
+        resumable = [checkpoint for checkpoint in store.checkpoints if checkpoint.is_from_fit]
+        if store.checkpoints and not resumable:
             message = (
                 f"The checkpoints in {self.folder} were saved outside fit, and hold no place in "
                 "training. Start from their weights with --init_from and another folder, or "
                 "begin again with --restart."
             )
-            shelf.job.raise_together(InputError(message))
-        newest = shelf.newest(resumable)
-        for goal in self.ranking.goals_among(shelf.checkpoints):
-            best = shelf.whole(catalog.best_first(shelf.checkpoints, goal))
+            store.job.raise_together(InputError(message))
+        newest = store.newest(resumable)
+        for goal in self.ranking.goals_among(store.checkpoints):
+            best = store.whole(catalog.best_first(store.checkpoints, goal))
             list(islice(best, self.ranking.keep))
-        shelf.clear_leftovers()
+        store.clear_leftovers()
         return newest
 
     def _set_aside(self) -> None:
@@ -104,12 +104,12 @@ class Archive:
         set_aside(folder, catalog.unfinished_in(folder) + catalog.committed_in(folder))
 
     def _check_key(self, key: str) -> None:
-        known = {name for checkpoint in self.shelf.checkpoints for name in checkpoint.meta}
+        known = {name for checkpoint in self.store.checkpoints for name in checkpoint.meta}
         if key not in known and "loss" in known:
             message = (
                 f"No checkpoint has a score '{key}'.{did_you_mean(key, known)} "
                 "Scores are what on_stage_end returns for the validation stage."
             )
-            self.shelf.job.raise_together(InputError(message))
+            self.store.job.raise_together(InputError(message))
         if known:
             logger.info("No whole checkpoint has a score '%s', so the newest stands in.", key)

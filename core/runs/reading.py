@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from motet.core.records import Record
+from motet.core.runs.records import Record
 from motet.utils.errors import InputError
 from motet.utils.locks import holder
 

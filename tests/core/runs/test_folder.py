@@ -1,4 +1,4 @@
-from motet.core.run_folder import RunFolder
+from motet.core.runs.folder import RunFolder
 from motet.utils.ending import JobVerdict
 
 

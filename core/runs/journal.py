@@ -11,8 +11,8 @@ from typing import Any
 from tqdm import tqdm
 
 from motet.core.loggers import Logger
-from motet.core.records import Record, scores_text
-from motet.core.run_folder import RunFolder
+from motet.core.runs.folder import RunFolder
+from motet.core.runs.records import Record, scores_text
 from motet.utils.distributed.disks import Disks, describe_disk_error, find_disks
 from motet.utils.distributed.job import Job
 from motet.utils.errors import JobError

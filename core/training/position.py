@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any
 
 from motet.core.checkpoint.catalog import Goal, is_score
-from motet.core.records import Record
+from motet.core.runs.records import Record
 from motet.utils.errors import InputError
 
 

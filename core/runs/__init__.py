@@ -1,0 +1,1 @@
+"""A run's output folder: its lock, status and records, and reading them back."""
