@@ -10,12 +10,11 @@ import inspect
 import pkgutil
 import re
 from enum import Enum
-from pathlib import Path
 
 from motet.core import cli
 from motet.core.config.recipe import read_document
+from tests.sources import ROOT
 
-ROOT = Path(__file__).parent.parent
 LIST = ROOT / "tests/surface.txt"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.surface import ROOT
+from tests.sources import ROOT
 
 pytestmark = pytest.mark.long
 

@@ -10,7 +10,7 @@ import soundfile
 from motet.core.data import read_audio, read_manifest
 from motet.templates import demo
 from tests.harness import Cluster
-from tests.surface import ROOT
+from tests.sources import ROOT
 
 
 def test_the_tutorials_commands_lead_to_a_model_that_transcribes(tmp_path):

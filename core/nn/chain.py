@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from motet.core.nn.lengths import check_lengths
 from motet.utils.errors import InputError
+from motet.utils.internals import uncompiled
 
 Modules = Iterable[nn.Module] | Mapping[str, nn.Module] | nn.ModuleDict
 
@@ -21,7 +22,7 @@ def run_chain(modules: Modules, x: Tensor, lengths: Tensor) -> tuple[Tensor, Ten
     """
     check_lengths(x, lengths)
     for module in modules.values() if isinstance(modules, Mapping | nn.ModuleDict) else modules:
-        kind: type = type(getattr(module, "_orig_mod", module))  # Inside `torch.compile`.
+        kind: type = type(uncompiled(module))
         if takes_lengths(kind):
             result = module(x, lengths=lengths)
             x, lengths = (result, lengths) if isinstance(result, Tensor) else result

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from motet.core.nn.lengths import zero_padding
 from motet.utils.errors import InputError
+from motet.utils.internals import has_onednn_linear, onednn_linear
 
 _ZEN_5_FAMILY = 26
 
@@ -35,7 +36,7 @@ def _blas_is_slow() -> bool:
         amd is not None
         and int(amd[1]) >= _ZEN_5_FAMILY
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and has_onednn_linear()
     )
 
 
@@ -57,22 +58,18 @@ class _OneDnnLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         rows = _end_to_end(x.flatten(0, -2))
         ctx.save_for_backward(rows, weight)
-        return _product(rows, weight, bias)[: x.shape[:-1].numel()].unflatten(0, x.shape[:-1])
+        return onednn_linear(rows, weight, bias)[: x.shape[:-1].numel()].unflatten(0, x.shape[:-1])
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rows, weight = ctx.saved_tensors
         grads = _end_to_end(grad.flatten(0, -2))
-        to_input = _product(grads, weight.T)[: grad.shape[:-1].numel()]
+        to_input = onednn_linear(grads, weight.T)[: grad.shape[:-1].numel()]
         # The first factor is copied to make it contiguous, so let that be the narrower one.
         widens = weight.shape[0] > weight.shape[1]
-        to_weight = _product(rows.T, grads.T).T if widens else _product(grads.T, rows.T)
+        to_weight = onednn_linear(rows.T, grads.T).T if widens else onednn_linear(grads.T, rows.T)
         return to_input.unflatten(0, grad.shape[:-1]), to_weight.contiguous(), grads.sum(0)
-
-
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class Dropout(nn.Module):

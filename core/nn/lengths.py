@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from motet.utils.errors import InputError
+from motet.utils.internals import assert_async
 
 
 def check_lengths(x: Tensor, lengths: Tensor) -> None:
@@ -23,7 +24,7 @@ def check_lengths(x: Tensor, lengths: Tensor) -> None:
     advice = "After a module that changes the number of frames, use the lengths that it returned."
     fit = ((lengths >= 0) & (lengths <= x.shape[1])).all()
     if lengths.is_cuda or torch.compiler.is_compiling():
-        torch._assert_async(fit, "A length lies outside its tensor. " + advice)
+        assert_async(fit, "A length lies outside its tensor. " + advice)
     elif not fit:
         raise InputError(
             f"Lengths run from {int(lengths.min())} to {int(lengths.max())}, "

@@ -13,6 +13,7 @@ import torch
 
 from motet.utils.distributed.job import Job, group_tensors
 from motet.utils.errors import InputError
+from motet.utils.internals import foreach_copy_
 
 BUCKET_BYTES = 1 << 24
 
@@ -36,7 +37,7 @@ class Bucket:
                 gradients.append(parameter.grad.to_dense())
                 parameter.grad = slot
         if slots:
-            torch._foreach_copy_(slots, gradients)
+            foreach_copy_(slots, gradients)
 
 
 class GradientSum:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from motet.utils.ending import EXIT_CODES
 from motet.utils.errors import InputError, JobError
@@ -77,11 +76,13 @@ def _connection() -> Iterator[Any]:
 
 
 def _init(ray: Any) -> None:
+    # Ray's actors import this file, and have no use for torch.
+    from motet.utils.internals import without_ray_api_server
+
     quiet = {"logging_level": "error", "log_to_driver": False}
     try:
         if _is_local():
-            # Even with no dashboard and no statistics, that server calls cloud metadata services.
-            with patch("ray._private.node.Node.start_api_server"):
+            with without_ray_api_server():
                 ray.init("local", include_dashboard=False, object_store_memory=1 << 27, **quiet)
         else:
             ray.init(**quiet)

@@ -1,0 +1,48 @@
+"""The private names of torch and Ray exist, and do what we expect."""
+
+from collections import OrderedDict
+
+import psutil
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from motet.utils import internals
+
+
+def test_the_operators():
+    tensors = [torch.zeros(2)]
+    internals.foreach_copy_(tensors, [torch.tensor([3.0, 4.0])])
+    internals.foreach_mul_(tensors, 2)
+    assert list(internals.foreach_norm(tensors)) == [10]
+    with pytest.raises(RuntimeError, match="why"):
+        internals.assert_async(torch.tensor(False), "why")
+    assert internals.cpu_has_bfloat16() in (True, False)
+    assert internals.has_onednn_linear() == torch.backends.mkldnn.is_available()
+
+
+def test_the_attributes_of_modules():
+    norm, state = nn.BatchNorm1d(1), OrderedDict()
+    norm.register_buffer("scratch", torch.ones(1), persistent=False)
+    assert internals.is_persistent_buffer(norm, "running_mean")
+    assert not internals.is_persistent_buffer(norm, "scratch")
+    internals.copy_module_versions(norm.state_dict(), state)
+    assert vars(state) == vars(norm.state_dict())
+    assert internals.uncompiled(torch.compile(norm, backend="eager")) is norm
+
+
+def test_persistent_workers_are_stopped():
+    loader = DataLoader(range(3), num_workers=1, persistent_workers=True, collate_fn=list)
+    before = set(psutil.Process().children())
+    batches = iter(loader)
+    assert next(batches) == [0]
+    started = set(psutil.Process().children()) - before
+    internals.stop_workers(loader)
+    assert any(not process.is_running() for process in started)
+
+
+def test_rays_api_server_can_be_left_out():
+    node = pytest.importorskip("ray._private.node").Node
+    with internals.without_ray_api_server() as replacement:
+        assert node.start_api_server is replacement

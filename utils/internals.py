@@ -1,0 +1,51 @@
+"""The private names of torch and Ray that Motet uses. Any release of theirs may change them."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+assert_async = torch._assert_async
+foreach_copy_ = torch._foreach_copy_
+foreach_mul_ = torch._foreach_mul_
+foreach_norm = torch._foreach_norm
+
+
+def cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def has_onednn_linear() -> bool:
+    return hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def uncompiled(module: Any) -> Any:
+    """The module inside `torch.compile`'s wrapper, or else the module itself."""
+    return getattr(module, "_orig_mod", module)
+
+
+def is_persistent_buffer(module: nn.Module, name: str) -> bool:
+    return name not in module._non_persistent_buffers_set
+
+
+def copy_module_versions(source: Any, target: Any) -> None:
+    """Give one state dict the version numbers that `Module.state_dict` attached to another."""
+    target._metadata = getattr(source, "_metadata", None)
+
+
+def stop_workers(loader: DataLoader[Any] | None) -> None:
+    """End a loader's persistent workers, even if something still refers to their iterator."""
+    if (iterator := getattr(loader, "_iterator", None)) is not None:
+        iterator._shutdown_workers()
+
+
+def without_ray_api_server() -> AbstractContextManager[Any]:
+    """Even with no dashboard and no statistics, that server calls cloud metadata services."""
+    return patch("ray._private.node.Node.start_api_server")
