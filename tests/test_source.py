@@ -3,7 +3,8 @@
 import doctest
 import re
 
-from tests.surface import ROOT, source_modules
+from tests.sources import ROOT, imported_names, source_trees
+from tests.surface import source_modules
 
 
 def test_docstring_examples_run(tmp_path, monkeypatch):
@@ -23,6 +24,11 @@ def test_imports_run_one_way():
     assert not files_matching(importing + r"motet\.(core|recipes|templates)", "utils")
     assert not files_matching(importing + r"motet\.(recipes|templates)", "core")
     assert not files_matching(importing + r"torch\.distributed", "core", "recipes", "templates")
+
+
+def test_tests_share_code_only_through_support_modules():
+    for path, tree in source_trees(("tests",)).items():
+        assert not [name for name in imported_names(tree) if ".test_" in name], path
 
 
 def test_training_scripts_are_short():

@@ -6,11 +6,11 @@ from functools import cache
 
 import pytest
 
+from tests.cluster.kills import EVERY_STEP, kill_at_each, kill_job_at
 from tests.core.checkpoint import laden
 from tests.harness import TOY, Cluster, Fault
 
 long = pytest.mark.long
-EVERY_STEP = ("--ckpt_interval_minutes", 1e-9)
 
 
 @pytest.fixture(scope="module")
@@ -21,20 +21,6 @@ def unbroken(tmp_path_factory):
             return laden.outcome(cluster, cluster.run(laden.main, *flags))
 
     return outcome
-
-
-def kill_job_at(cluster, point, *args, target=laden.main, **options):
-    job = cluster.start(target, *args, faults=[Fault("pause", point)], **options)
-    job.wait_until_paused()
-    job.kill()
-    return job.wait()
-
-
-def kill_at_each(cluster, points, *flags):
-    """Returns the finished job, and the step from which each start went on."""
-    jobs = [kill_job_at(cluster, point, *flags) for point in points]
-    jobs.append(cluster.run(laden.main, *flags).succeeded())
-    return jobs[-1], [laden.resumed_step(job) for job in jobs]
 
 
 @pytest.mark.parametrize(

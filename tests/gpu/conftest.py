@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.cluster.conftest import cluster_of  # noqa: F401
-from tests.recipes.test_smoke import inputs  # noqa: F401
+from tests.recipes.conftest import inputs  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import torch
 from motet.core import Brain
 from motet.core.nn import ctc, ctc_loss
 from motet.utils.errors import InputError
-from tests.core.nn.test_ctc import BATCH, compare_with_torch
+from tests.core.nn.ctc_cases import BATCH, compare_with_torch
 
 
 @pytest.mark.parametrize("sizes", [(2, 1), (30, 11), (400, 150), (3000, 1100)], ids=str)

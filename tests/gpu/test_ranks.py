@@ -8,8 +8,8 @@ import torch
 
 from motet.core import Brain
 from motet.utils.distributed import gradients
-from tests.cluster import test_nonfinite, test_sameness
-from tests.cluster.test_resume import EVERY_STEP, kill_at_each
+from tests.cluster import brains, poisoned
+from tests.cluster.kills import EVERY_STEP, kill_at_each
 from tests.core.checkpoint import laden
 from tests.harness import TOY, Fault
 
@@ -21,7 +21,7 @@ def train_each_kind():
     results = {}
     for gradients.BUCKET_BYTES in 1 << 24, 32:
         for kind in KINDS:
-            weights, *_ = test_sameness.train(getattr(test_sameness, kind))
+            weights, *_ = brains.train(getattr(brains, kind))
             results[kind, gradients.BUCKET_BYTES] = {k: v.cpu() for k, v in weights.items()}
     return results
 
@@ -86,8 +86,8 @@ def test_a_signal_to_one_rank_saves_that_step_on_all(gpus_of):
 @pytest.mark.parametrize("part", ["loss", "gradient"])
 def test_all_skip_a_step_that_is_not_finite_on_one(gpus_of, part):
     def train():
-        test_nonfinite.note = lambda *_: None  # The test's process has no use for GPU tensors.
-        return test_nonfinite.train(part, [1, 2, 4])
+        poisoned.note = lambda *_: None  # The test's process has no use for GPU tensors.
+        return poisoned.train(part, [1, 2, 4])
 
     (first, steps), (second, _) = gpus_of([1, 1]).run(train).results
     assert steps == 8 - 3

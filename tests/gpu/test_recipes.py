@@ -11,7 +11,7 @@ import torch
 from motet.core import Brain, nn
 from motet.core.training.steps import Steps
 from tests.harness import note
-from tests.recipes.test_smoke import TABLE, check_run, command_for
+from tests.recipes.smoke import TABLE, check_run, command_for
 
 # The transformers library and our wrappers of it read lengths on the host.
 OWN_MODELS = [name for name in TABLE if not name.endswith(("wav2vec2", "whisper"))]

@@ -5,9 +5,9 @@ import copy
 import pytest
 import torch
 
-from tests.core.nn.test_modules import MODULES
+from tests.core.nn.samples import MODULES
 from tests.harness import Cluster
-from tests.recipes.test_smoke import TABLE, check_run, command_for, inputs  # noqa: F401
+from tests.recipes.smoke import TABLE, check_run, command_for
 
 pytestmark = pytest.mark.long
 
@@ -27,7 +27,7 @@ def test_an_encoder_is_compiled_once_for_all_shapes(name):
 
 
 @pytest.mark.parametrize("name", TABLE)
-def test_a_compiled_run_resumes_to_the_bit(name, inputs, tmp_path, capsys):  # noqa: F811
+def test_a_compiled_run_resumes_to_the_bit(name, inputs, tmp_path, capsys):
     command = *command_for(name, inputs), "--compile"
     with Cluster(tmp_path, [1], mounts=False) as cluster:
         cluster.run(*command).succeeded()

@@ -8,24 +8,11 @@ from motet.core import nn
 from motet.core.nn import layers
 from motet.core.nn.conformer import _rotate, _rotation
 from motet.utils.errors import InputError
+from motet.utils.internals import has_onednn_linear
+from tests.core.nn.samples import FEATURES, MODULES, TASK_MODULES, WAVES
 
-WAVES, FEATURES = (), (20,)
-MODULES = {
-    "fbank": (lambda: nn.Fbank(8000, 20), WAVES),
-    "raw fbank": (lambda: nn.Fbank(22050, 20, normalize=False), WAVES),
-    "utterance norm": (nn.UtteranceNorm, FEATURES),
-    "global norm": (lambda: nn.GlobalNorm(20), FEATURES),
-    "conformer": (lambda: nn.Conformer(20, 16, 2, 2, dropout=0), FEATURES),
-    "odd heads": (lambda: nn.Conformer(20, 15, 1, 3, dropout=0, subsampling=2), FEATURES),
-    **{
-        f"convolutions by {factor}": (
-            lambda factor=factor: nn.ConvEncoder(20, 16, 2, dropout=0, subsampling=factor),
-            FEATURES,
-        )
-        for factor in (1, 3, 4, 6, 8)
-    },
-}
-each_module = pytest.mark.parametrize(("make", "shape"), MODULES.values(), ids=MODULES)
+ALL_MODULES = MODULES | TASK_MODULES
+each_module = pytest.mark.parametrize(("make", "shape"), ALL_MODULES.values(), ids=ALL_MODULES)
 
 
 def batch_of(shape):
@@ -69,7 +56,7 @@ def test_silence_and_empty_utterances_stay_finite_under_autocast(make, shape):
         assert make()(x, lengths)[0].isfinite().all()
 
 
-@each_module
+@pytest.mark.parametrize(("make", "shape"), MODULES.values(), ids=MODULES)
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_a_gpu_agrees_and_never_makes_the_host_wait(make, shape):
     x, lengths = batch_of(shape)
@@ -151,7 +138,7 @@ def test_dropout_keeps_the_mean_and_follows_the_seed():
     assert dropout.eval()(ones) is ones
 
 
-@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
+@pytest.mark.skipif(not has_onednn_linear(), reason="needs oneDNN")
 @pytest.mark.parametrize("shape", [(3, 37, 20), (1, 1, 20), (4, 16, 20)])
 def test_the_fast_linear_layer_has_torchs_gradients(shape, monkeypatch):
     monkeypatch.setattr(layers, "BLAS_IS_SLOW", True)

@@ -7,30 +7,7 @@ import torch.nn.functional as F
 from motet.core import nn
 from motet.core.nn.ecapa import _Tdnn
 from motet.utils.errors import InputError
-from tests.core.nn import test_modules as shared
-
-
-def trained_enhancer():
-    enhancer = nn.MaskEnhancer(8000, 16, 2)
-    torch.nn.init.normal_(enhancer.last.weight)
-    return enhancer
-
-
-MODULES = {
-    "pooling": (lambda: nn.AttentivePooling(20, 8), shared.FEATURES),
-    "ecapa": (lambda: nn.EcapaTdnn(20, 32, 8, scale=4), shared.FEATURES),
-    "subsampled": (lambda: nn.EcapaTdnn(20, 32, 8, [1], 2, subsampling=3), shared.FEATURES),
-    "enhancer": (trained_enhancer, shared.WAVES),
-    "discriminator": (lambda: nn.Discriminator(16000, 8, 1), shared.WAVES),
-}
-
-
-@pytest.mark.parametrize(("make", "shape"), MODULES.values(), ids=MODULES)
-def test_they_keep_the_rules_of_all_modules(make, shape):
-    shared.test_padding_changes_nothing(make, shape, training=False)
-    shared.test_padding_changes_nothing(make, shape, training=True)
-    shared.test_wrong_lengths_are_refused(make, shape)
-    shared.test_silence_and_empty_utterances_stay_finite_under_autocast(make, shape)
+from tests.core.nn.samples import trained_enhancer
 
 
 def test_a_tdnn_layer_is_a_dilated_convolution():
