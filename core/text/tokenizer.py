@@ -1,10 +1,10 @@
 """A SentencePiece tokenizer that every node fits alike, and that keeps text as it is."""
 
 import hashlib
-import io
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,16 @@ import pyarrow as pa
 import sentencepiece
 
 from motet.core import data
+from motet.core.text.pieces import (
+    BLANK,
+    BLANK_ID,
+    DEFAULT_SIZE,
+    UNKNOWN,
+    UNKNOWN_ID,
+    learn_pieces,
+    lines_for_rare_letters,
+    lines_for_whole_words,
+)
 from motet.utils.distributed import run_on_main
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import PathLike, atomic_path
@@ -20,11 +30,8 @@ logger = logging.getLogger(__name__)
 
 FILE_NAME = "tokenizer.model"
 MODEL_TYPES = ("unigram", "bpe", "char", "word")
-# Not "<unk>", which transcripts hold, and which the trainer would cut out of them.
-BLANK, UNKNOWN = "⟨blank⟩", "⟨unk⟩"
 WORD_START = "▁"
 RESERVED = (BLANK, UNKNOWN, WORD_START, "▅", "\0")
-DEFAULT_SIZE = 256
 MOST_LINES = 1_000_000
 
 
@@ -39,8 +46,8 @@ class SentencePiece:
     or as many pieces as fit up to 256. Each of `user_defined_symbols` is always one piece.
     """
 
-    blank_id = 0
-    unk_id = 1
+    blank_id = BLANK_ID
+    unk_id = UNKNOWN_ID
 
     def __init__(
         self,
@@ -137,7 +144,21 @@ def fit_tokenizer(
         natural = least + len({word for line in lines for word in line.split()})
     else:
         natural = max(least, DEFAULT_SIZE)
-    model = _train(lines, model_type, vocab_size or natural, symbols)
+    learn = partial(
+        learn_pieces, model_type=model_type, size=vocab_size or natural, symbols=symbols
+    )
+    model = learn(lines)
+    words = lines_for_whole_words(lines) if model_type == "unigram" else []
+    letters = lines_for_rare_letters(lines, alphabet, model) if model_type != "word" else []
+    if (words or letters) and _is_stored(folder, model):
+        # Motet 0.1 learned from the text alone, and a run's checkpoints need the ids that it gave.
+        logger.warning(
+            "Keeping the tokenizer in %s, which may spell out frequent words or lack a rare "
+            "letter. For a new run, delete that folder to get a better one.",
+            folder,
+        )
+    elif words or letters:
+        model = learn([*lines, *words, *letters], whole_words=bool(words))
 
     size = len(sentencepiece.SentencePieceProcessor(model_proto=model))
     if vocab_size and size < vocab_size and model_type in ("unigram", "bpe"):
@@ -151,32 +172,8 @@ def fit_tokenizer(
     return model
 
 
-def _train(lines: list[str], model_type: str, size: int, symbols: list[str]) -> bytes:
-    model = io.BytesIO()
-    try:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines),
-            model_writer=model,
-            model_type=model_type,
-            vocab_size=size,
-            hard_vocab_limit=False,
-            user_defined_symbols=symbols,
-            pad_id=SentencePiece.blank_id,
-            pad_piece=BLANK,
-            unk_id=SentencePiece.unk_id,
-            unk_piece=UNKNOWN,
-            bos_id=-1,
-            eos_id=-1,
-            # The defaults rewrite text, drop long lines and rare letters, and vary by machine.
-            normalization_rule_name="identity",
-            max_sentence_length=1 << 30,
-            character_coverage=1.0,
-            num_threads=1,
-            minloglevel=2,
-        )
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"SentencePiece can't fit this text: {error}") from None
-    return model.getvalue()
+def _is_stored(folder: Path, model: bytes) -> bool:
+    return (folder / FILE_NAME).is_file() and (folder / FILE_NAME).read_bytes() == model
 
 
 def _source_of(annotation: Any, column: str) -> Any:

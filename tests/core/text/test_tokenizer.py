@@ -4,8 +4,10 @@ import re
 
 import pytest
 
-from motet.core.data import DynamicItemDataset, write_manifest
+from motet.core.data import DynamicItemDataset, read_manifest, write_manifest
 from motet.core.text import SentencePiece
+from motet.core.text.pieces import learn_pieces
+from motet.templates import demo
 from motet.utils.errors import InputError
 
 TEXTS = ["one two three", "two three four", "three four five six", "seven one one", "nine eight"]
@@ -71,6 +73,45 @@ def test_an_alphabet_larger_than_the_default_size_is_kept(tmp_path):
     text = "".join(map(chr, range(0x4E00, 0x5000)))
     tokenizer = SentencePiece(tmp_path, None, [text])
     assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["zero", "one", "two", "three", "eight", "on", "only"],
+        ["lights on", "lights off", "volume up", "turn off the heating", "stop"],
+        ["开灯", "关灯", "播放音乐"],
+        ["don't", "mp3", "Geschirrspülmaschine"],
+        ["wake"],
+    ],
+)
+def test_the_words_of_short_commands_are_whole_pieces(tmp_path, commands):
+    tokenizer = SentencePiece(tmp_path, None, commands * 30)
+    assert [len(tokenizer.encode(line)) for line in commands] == [len(c.split()) for c in commands]
+    backwards = commands[0][::-1]
+    assert tokenizer.decode(tokenizer.encode(backwards)) == backwards
+
+
+def test_sentences_give_the_pieces_of_their_text_alone(tmp_path):
+    lines = sorted(read_manifest(demo.FOLDER / "train.csv")["text"].to_pylist())
+    SentencePiece(tmp_path, None, lines)
+    assert (tmp_path / "tokenizer.model").read_bytes() == learn_pieces(lines, "unigram", 256, [])
+
+
+def test_a_stored_tokenizer_that_spells_commands_out_is_kept(tmp_path, caplog):
+    lines = sorted(["two", "three", "eight"] * 30)
+    (tmp_path / "tokenizer.model").write_bytes(learn_pieces(lines, "unigram", 256, []))
+    stored = SentencePiece.load(tmp_path)
+    assert len(stored.encode("three")) > 1
+    assert SentencePiece(tmp_path, None, lines).fingerprint == stored.fingerprint
+    assert "delete that folder" in caplog.text
+    assert len(SentencePiece(tmp_path, None, [*lines, "six"]).encode("three")) == 1
+
+
+@pytest.mark.long
+def test_a_letter_that_occurs_once_in_fifty_million_is_kept(tmp_path):
+    tokenizer = SentencePiece(tmp_path, None, ["ab" * 500] * 50_000 + ["ж"], model_type="char")
+    assert "ж" in tokenizer.pieces
 
 
 def test_a_users_symbol_is_one_piece(tmp_path):
