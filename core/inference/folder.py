@@ -1,7 +1,6 @@
 """The layout of a model folder, and finding one by its path or hub id."""
 
 import json
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +8,13 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
+from motet.core.hub import HUB_ID
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, sync, temporary_name
 
 FORMAT = 1
 DESCRIPTION, MODULES, WEIGHTS, CARD = "model.json", "model.yaml", "model.safetensors", "README.md"
 DRAFT = "model_draft"
-HUB_ID = re.compile(r"(\w[\w.-]*)/(\w[\w.-]*)(?:@(\S+))?")
 
 
 @dataclass(frozen=True)

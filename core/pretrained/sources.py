@@ -5,15 +5,18 @@ import json
 from pathlib import Path
 from typing import Any
 
-from motet.core.inference.folder import HUB_ID
+from motet.core.hub import HUB_ID, download
 from motet.utils.distributed import run_on_main
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
-SETTINGS = ["*.json", "merges.txt"]
-SAFE_WEIGHTS = ["model.safetensors", "model-*.safetensors"]
-# transformers reads these with torch's restricted unpickler.
-OLD_WEIGHTS = ["pytorch_model.bin", "pytorch_model-*.bin"]
+SETTINGS = (
+    *("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "normalizer.json"),
+    *("added_tokens.json", "special_tokens_map.json"),
+)
+# In order of preference. transformers reads the second with torch's restricted unpickler.
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 def library(name: str) -> Any:
@@ -63,15 +66,17 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _download(repository: str, revision: str | None, weights: bool) -> Path:
-    hub = library("huggingface_hub")
-
-    def download(patterns: list[str]) -> Path:
-        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
-
+    library("huggingface_hub")
     try:
-        folder = download(SETTINGS + SAFE_WEIGHTS * weights)
-        if weights and not any(folder.glob("model*.safetensors")):
-            folder = download(SETTINGS + OLD_WEIGHTS)
+        folder = download(repository, revision, SETTINGS)
+        for name in WEIGHTS if weights else ():
+            index = f"{name}.index.json"
+            download(repository, revision, [SETTINGS[0], name, index])
+            shards = read_json(folder / index).get("weight_map", {}).values()
+            if (folder / name).exists():
+                break
+            if shards:
+                return download(repository, revision, sorted(set(shards)))
     except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -1,5 +1,6 @@
 """wav2vec 2.0 and its kin: XLS-R, MMS, HuBERT, WavLM and UniSpeech."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,7 +47,7 @@ class Wav2Vec2(Pretrained):
         self._adapt(lora, gradient_checkpointing)
         self.output_size: int = settings.vocab_size if head else settings.hidden_size
 
-        front = read_json(folder / "preprocessor_config.json") if folder else {}
+        front = _feature_extractor_settings(folder) if folder else {}
         self.normalize = front.get("do_normalize", True) if normalize is None else normalize
         self.samples_a_frame, self.hop = 1, 1
         for kernel, stride in zip(settings.conv_kernel, settings.conv_stride, strict=True):
@@ -84,6 +85,13 @@ class Wav2Vec2(Pretrained):
         # Group normalization averages over time, and would count the padding.
         each = [front(row[None, :n])[0] for row, n in zip(x, lengths.tolist(), strict=True)]
         return nn.utils.rnn.pad_sequence(each, batch_first=True)
+
+
+def _feature_extractor_settings(folder: Path) -> Settings:
+    """transformers 5 saves them within the processor's file, and prefers those when it loads."""
+    processor = read_json(folder / "processor_config.json")
+    nested = processor.get("feature_extractor") or processor.get("audio_processor")
+    return nested or read_json(folder / "preprocessor_config.json")
 
 
 def _standardized(x: Tensor, lengths: Tensor) -> Tensor:

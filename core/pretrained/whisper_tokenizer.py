@@ -12,6 +12,8 @@ from motet.utils.files import PathLike, write_json, write_text
 logger = logging.getLogger(__name__)
 FILE_NAME, PROMPT_FILE = "whisper_tokens.json", "whisper_prompt.json"
 START, END = "<|startoftranscript|>", "<|endoftext|>"
+# Standard codes of languages that Whisper knows by another code, or as part of a macrolanguage.
+WHISPER_CODES = {"jv": "jw", "nb": "no", "fil": "tl", "iw": "he", "cmn": "zh", "swh": "sw"}
 
 
 class WhisperTokenizer:
@@ -28,7 +30,8 @@ class WhisperTokenizer:
         if backend.token_to_id(START) is None:
             raise InputError(f"{source} holds no Whisper tokenizer. Name the original model.")
         name = str(language).lower()
-        code = whisper.TO_LANGUAGE_CODE.get(name, name.partition("-")[0])
+        code = whisper.TO_LANGUAGE_CODE.get(name, name.replace("_", "-").partition("-")[0])
+        code = WHISPER_CODES.get(code, code)
         if not read_json(folder / "generation_config.json").get("is_multilingual", True):
             task = []
         elif code in whisper.LANGUAGES and backend.token_to_id(f"<|{code}|>") is not None:

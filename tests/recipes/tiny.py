@@ -12,8 +12,6 @@ import torch
 from motet.core.data import read_audio, read_manifest
 from motet.templates.demo import FOLDER
 
-WHISPER_MARKS = ("startoftranscript", "en", "de", "translate", "transcribe", "notimestamps")
-
 
 def make_wav2vec2(folder, letters=string.ascii_uppercase + "'", model_type="wav2vec2", **settings):
     """It has a CTC head for `letters`, and the layers that the recipes freeze by name."""
@@ -38,14 +36,15 @@ def make_wav2vec2(folder, letters=string.ascii_uppercase + "'", model_type="wav2
     return folder
 
 
-def make_whisper(folder, **settings):
-    """It knows English and German, spells byte by byte, and has a window of 6 seconds."""
+def make_whisper(folder, languages=("en", "de"), **settings):
+    """It knows `languages`, spells byte by byte, and has a window of 6 seconds."""
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel
 
     pieces = [*sorted(ByteLevel.alphabet()), "<|endoftext|>"]
     tokenizer = transformers.WhisperTokenizer({piece: i for i, piece in enumerate(pieces)}, [])
-    tokenizer.add_tokens([f"<|{mark}|>" for mark in WHISPER_MARKS], special_tokens=True)
+    marks = "startoftranscript", *languages, "translate", "transcribe", "notimestamps"
+    tokenizer.add_tokens([f"<|{mark}|>" for mark in marks], special_tokens=True)
     end = len(pieces) - 1
     sizes = {"vocab_size": len(tokenizer), "d_model": 16, "begin_suppress_tokens": None}
     sizes |= {"max_source_positions": 300, "max_target_positions": 56}

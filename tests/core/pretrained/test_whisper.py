@@ -8,6 +8,7 @@ from motet.core.inference import export_model, load_model
 from motet.core.pretrained import Whisper, WhisperTokenizer
 from motet.core.pretrained.timing import cross_attention, token_boundaries
 from motet.utils.errors import InputError
+from tests.recipes import tiny
 
 LENGTHS = torch.tensor([30000, 9000])
 
@@ -80,3 +81,9 @@ def test_the_prompt_names_a_language_that_whisper_knows(whisper, caplog):
     assert WhisperTokenizer(whisper, "de-AT").prompt == [257, 259, 261, 262]
     assert WhisperTokenizer(whisper, "tw").prompt == [257, 261, 262]
     assert "doesn't know the language 'tw'" in caplog.text
+
+
+def test_standard_language_codes_become_whispers_own(tmp_path):
+    source = tiny.make_whisper(tmp_path, languages=("jw", "no", "tl"))
+    codes = "jv", "nb_NO", "fil"
+    assert [WhisperTokenizer(source, code).prompt[1] for code in codes] == [258, 259, 260]
