@@ -9,10 +9,10 @@ from torch import nn
 from torch.optim import Optimizer
 
 from motet.core.checkpoint.checkpointer import Checkpointer
-from motet.core.config.run_options import parse_options
+from motet.core.config.run_options import options_in, parse_options
 from motet.core.nn.adapter import refuse_unadapted
 from motet.core.optim.optimizers import Factories, build_optimizers
-from motet.core.options import RunOptions, options_in
+from motet.core.options import RunOptions
 from motet.core.runs.records import Record
 from motet.core.training.engine import Engine
 from motet.core.training.fitting import Epochs, Fitting

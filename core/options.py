@@ -1,13 +1,24 @@
 """Run options: how a recipe is run, as opposed to what it trains."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
-def option(default: Any, help: str, *, least: float | None = None, local: bool = False) -> Any:
-    """Declare an option. Nodes of one job may differ in those that are `local`."""
-    return field(default=default, metadata={"help": help, "least": least, "local": local})
+def option(
+    default: Any,
+    help: str,
+    *,
+    least: float | None = None,
+    local: bool = False,
+    shares_name: bool = False,
+) -> Any:
+    """Declare an option. Nodes of one job may differ in those that are `local`.
+
+    Recipes that are older than an option may have a key of its name. With `shares_name`, such a
+    key is the recipe's own if its value doesn't suit the option, and so are keys of similar names.
+    """
+    metadata = {"help": help, "least": least, "local": local, "shares_name": shares_name}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,6 @@ class RunOptions:
     )
     nonfinite_patience: int = option(3, "stop after so many non-finite steps in a row", least=0)
     on_bad_audio: Literal["stop", "skip"] = option("stop", "what unreadable audio does to the run")
-    encoding: str | None = option(None, "of text files that aren't UTF-8; detected by default")
     optimizer_step_limit: int | None = option(None, "end training after this many updates", least=1)
     early_stopping_patience: int | None = option(
         None, "end training after this many epochs without a better validation score", least=1
@@ -55,6 +65,7 @@ class RunOptions:
     peer_timeout: float = option(60.0, "seconds of silence after which a rank is lost", least=1)
     stall_timeout: float = option(600.0, "seconds that one step may take; 0 for any", least=0)
 
-
-def options_in(hparams: Mapping[str, Any]) -> dict[str, Any]:
-    return {o.name: hparams[o.name] for o in fields(RunOptions) if o.name in hparams}
+    # New options go last, since programs may pass the others by position.
+    encoding: str | None = option(
+        None, "of text files that aren't UTF-8; detected by default", shares_name=True
+    )

@@ -11,13 +11,16 @@ from motet.core.config.overrides import ALWAYS_KNOWN, BOOLEANS, assign, find, re
 from motet.core.config.recipe import Recipe, read_document
 from motet.core.config.run_options import (
     OPTIONS,
+    RESERVED,
     SPEECHBRAIN_ONLY,
+    is_option,
     kind_of,
     near_miss,
     parse_option,
 )
 from motet.core.config.usage import usage
 from motet.core.options import RunOptions
+from motet.utils.encoding import default_encoding
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import PathLike
 
@@ -38,9 +41,10 @@ def read_command_line(
     if not chosen:
         raise InputError("Name a recipe, as in 'python train.py hparams.yaml'. See --help.")
     path = Path(chosen)
-    document, options = read_document(path), {}
+    with default_encoding(flags.get("encoding")):
+        document, options = read_document(path), {}
     for name, text in flags.items():
-        if name in OPTIONS:
+        if name in OPTIONS and not _is_own_key(name, document.root):
             options[name] = parse_option(name, _text(name, text, _is_switch(name)), f"--{name}")
             if name in document.root.entries:
                 document = assign(document, (name,), Node(options[name]), f"--{name}")
@@ -129,6 +133,15 @@ def _unknown_flag(name: str, root: Node, path: Path) -> str:
     return f"{where}: --{name} is neither a key nor a run option.{hint or ' See --help.'}"
 
 
+def _is_own_key(name: str, root: Node) -> bool:
+    """Whether the recipe uses this option's name for something else."""
+    if name in RESERVED or (node := root.entries.get(name)) is None:
+        return False
+    if node.children or node.is_object:
+        return True
+    return node.tag not in REFERENCES and not is_option(name, node.value)
+
+
 def _options_in(recipe: Recipe, root: Node) -> dict[str, Any]:
     referenced = {
         keys_in(reference)[0]
@@ -139,12 +152,13 @@ def _options_in(recipe: Recipe, root: Node) -> dict[str, Any]:
     options = {}
     for name, node in root.entries.items():
         if name in OPTIONS:
-            options[name] = parse_option(name, recipe.get(name), f"{node.where}: {name}")
+            if not _is_own_key(name, root) and is_option(name, value := recipe.get(name)):
+                options[name] = parse_option(name, value, f"{node.where}: {name}")
         elif name in referenced or node.anchor:
             continue
         elif name in SPEECHBRAIN_ONLY:
             raise node.error(SPEECHBRAIN_ONLY[name])
-        elif not (node.children or node.is_object) and (meant := near_miss(name, OPTIONS)):
+        elif not (node.children or node.is_object) and (meant := near_miss(name, RESERVED)):
             raise node.error(
                 f"'{name}' is not a run option, and nothing refers to it. Did you mean '{meant}'? "
                 "If it is your own key, give it a less similar name."

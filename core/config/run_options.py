@@ -16,6 +16,7 @@ from motet.core.options import RunOptions
 from motet.utils.errors import InputError, did_you_mean
 
 OPTIONS = {field.name: field for field in fields(RunOptions)}
+RESERVED = [name for name, field in OPTIONS.items() if not field.metadata["shares_name"]]
 KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 DEVICE = re.compile(r"cpu|(cuda|mps)(:\d+)?")
 
@@ -39,6 +40,21 @@ SPEECHBRAIN_ONLY = {
     for names, advice in _ADVICE.items()
     for name in names.split()
 }
+
+
+def options_in(hparams: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in hparams.items() if is_option(name, value)}
+
+
+def is_option(name: str, value: Any) -> bool:
+    """Whether a recipe's key with this value sets a run option."""
+    if name not in OPTIONS or name in RESERVED:
+        return name in OPTIONS
+    try:
+        parse_option(name, value, name)
+    except InputError:
+        return False
+    return True
 
 
 def parse_options(options: RunOptions | Mapping[str, Any] | None) -> RunOptions:

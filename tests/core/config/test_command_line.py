@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from motet.core.config.command_line import read_command_line
-from motet.core.config.run_options import parse_options
+from motet.core.config.run_options import options_in, parse_options
 from motet.core.options import RunOptions
 
 RECIPE = """
@@ -121,3 +121,18 @@ def test_options_from_a_dict():
     assert options == RunOptions(debug=True, max_grad_norm=1.0, init_from="run")
     assert parse_options(options) == options
     assert parse_options(None) == RunOptions()
+
+
+@pytest.mark.parametrize(
+    ("yaml", "flags", "option", "key"),
+    [
+        ("encoding: cp1251", [], "cp1251", "cp1251"),
+        ("encoding: 8\nencodings: 2", ["--encoding", "16"], None, 16),
+        ("encoding: !new:dict {size: 3}", [], None, {"size": 3}),
+    ],
+)
+def test_a_recipe_may_have_its_own_key_with_a_newer_options_name(write, yaml, flags, option, key):
+    recipe, options = read_command_line([write(yaml), *flags])
+    hparams = recipe.build()
+    assert (options.encoding, hparams["encoding"]) == (option, key)
+    assert parse_options(options_in(hparams)).encoding == option
