@@ -1,4 +1,4 @@
-"""How a process ends. Whatever the reason, it is told once and recorded once."""
+"""Ends a process. Whatever the cause, it is printed once and recorded once."""
 
 import atexit
 import os
@@ -27,6 +27,8 @@ ANSWER_SECONDS = 6
 
 @dataclass(frozen=True)
 class JobVerdict:
+    """How a job ended, and why."""
+
     state: State
     cause: str | None = None
 
@@ -35,7 +37,7 @@ class JobVerdict:
 
 
 class Ending:
-    """The process has one: `ending`."""
+    """Handles exits, uncaught errors and orders to stop. The process has one: `ending`."""
 
     def __init__(self) -> None:
         self.expected = JobVerdict("finished")  # What an exit without an error would mean.
@@ -44,7 +46,7 @@ class Ending:
         # A rank among others fills in these three.
         self.rank_name: str | None = None
         self.propose: Callable[[JobVerdict], None] | None = None
-        self.meet_peers: Callable[[], None] | None = None
+        self.leave_job: Callable[[], None] | None = None
         self._owner: int | None = None
         self._once = threading.Lock()
 
@@ -62,7 +64,7 @@ class Ending:
             on_all_ranks = self.rank_name is None or error.on_all_ranks
             return str(error) if on_all_ranks else f"On {self.rank_name}: {error}"
         start = error.__traceback__
-        while start and start.tb_next and _is_plumbing(start):
+        while start and start.tb_next and _is_in_utils(start):
             start = start.tb_next
         trace = "".join(traceback.format_exception(type(error), error, start)).rstrip()
         return f"{self.rank_name or 'The script'} raised {type(error).__name__}.\n{trace}"
@@ -117,13 +119,13 @@ class Ending:
         if self.propose and self.expected.state == "failed":
             self.stop_job(self.expected)
         self.begun = True
-        if self.meet_peers:
-            self.meet_peers()
+        if self.leave_job:
+            self.leave_job()
         with self._once:
             self._record(self.expected)
 
 
-def _is_plumbing(entry: TracebackType) -> bool:
+def _is_in_utils(entry: TracebackType) -> bool:
     return str(entry.tb_frame.f_globals.get("__name__")).startswith("motet.utils")
 
 

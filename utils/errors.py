@@ -7,7 +7,7 @@ __all__ = ["InputError", "JobError", "MotetError"]
 
 
 class MotetError(Exception):
-    """Says what is wrong, where, and what to do."""
+    """An error whose message says what is wrong, where, and what to do."""
 
     # Otherwise the message is printed with the name of the rank that raised it.
     on_all_ranks = False

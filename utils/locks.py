@@ -1,4 +1,4 @@
-"""One holder for a folder.
+"""Locks a folder, so that only one job writes there.
 
 The system's file lock is freed the instant its holder dies, but some network disks keep it to one
 machine. So the holder also renews a lease, which other machines watch.
@@ -26,6 +26,8 @@ EXPIRY_SECONDS = 40
 
 
 class FolderLock:
+    """A file lock in a folder, and a lease that a thread renews while the lock is held."""
+
     def __init__(self, folder: PathLike, name: str = "run") -> None:
         self.folder = Path(folder)
         self._lease = _lease_path(folder, name)
@@ -53,12 +55,12 @@ class FolderLock:
         self._released.set()
         if threading.current_thread() is not self._renewer:
             self._renewer.join(RENEW_SECONDS)
-        if self._usurper() is None:
+        if self._other_holder() is None:
             self._lease.unlink(missing_ok=True)
         self._lock.release()
 
     def _is_renewed(self, lease: dict[str, Any]) -> bool:
-        """Watch it, since the machines' clocks may disagree."""
+        """Whether the lease changes before it would expire. Clocks may disagree, so this waits."""
         deadline = time.monotonic() + EXPIRY_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.25)
@@ -79,15 +81,15 @@ class FolderLock:
         }
         write_json(self._lease, lease)
 
-    def _usurper(self) -> dict[str, Any] | None:
+    def _other_holder(self) -> dict[str, Any] | None:
         lease = _read(self._lease)
         return lease if lease and lease["token"] != self._token else None
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
-            if usurper := self._usurper():
+            if other := self._other_holder():
                 error = JobError(
-                    f"{self.folder} was taken over by {_describe(usurper)} while this job was "
+                    f"{self.folder} was taken over by {_describe(other)} while this job was "
                     "silent. This job stops, so that only one writes there."
                 )
                 ending.recorders.clear()

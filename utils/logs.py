@@ -1,4 +1,4 @@
-"""One voice for the job: rank 0 tells the news, and any rank may warn."""
+"""Logging for a job: only rank 0 prints information, and any rank may print a warning."""
 
 import logging
 import sys
@@ -11,12 +11,14 @@ from motet.utils.distributed.job import current_job
 
 # As `extra`, marks a warning that every rank gives alike, so that it is shown once.
 ON_ALL_RANKS = {"on_all_ranks": True}
-# Other libraries are heard only when they warn.
-_TALKATIVE = ("motet", "__main__")
+# Of other libraries, only warnings are shown.
+_INFO_LOGGERS = ("motet", "__main__")
 _BAR_LOCK = threading.RLock()
 
 
 class Console(logging.Handler):
+    """Prints log records above the progress bar, and a rank's own warnings with its number."""
+
     def emit(self, record: logging.LogRecord) -> None:
         place = current_job().place
         is_own_warning = record.levelno >= logging.WARNING and not hasattr(record, "on_all_ranks")
@@ -34,6 +36,8 @@ class Console(logging.Handler):
 
 
 class LogFile(logging.FileHandler):
+    """Appends log records to a file, with their time and level."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path, encoding="utf-8", errors="backslashreplace")
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
@@ -43,10 +47,10 @@ class LogFile(logging.FileHandler):
 
 
 def log_to_console() -> None:
-    """Unless the user has set up logging already."""
+    """Print log records, unless the user has set up logging already."""
     # tqdm's default lock is a semaphore, which starts a process and warns when a rank is killed.
     tqdm.set_lock(_BAR_LOCK)
-    for name in _TALKATIVE:
+    for name in _INFO_LOGGERS:
         if logging.getLogger(name).level == logging.NOTSET:
             logging.getLogger(name).setLevel(logging.INFO)
     if not logging.root.handlers:

@@ -1,4 +1,4 @@
-"""Numbers from a GPU that the host needs, but not at once."""
+"""Copies tensors from a GPU to the host, and puts off the wait for them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

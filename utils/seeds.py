@@ -1,4 +1,4 @@
-"""Randomness that is derived from a place in the run, so that there is none to save."""
+"""Derives random seeds from keys such as the epoch and batch, so that no generator is saved."""
 
 import hashlib
 import os

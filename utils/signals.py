@@ -24,7 +24,7 @@ CRASH_NEWS_SECONDS = 1.5
 
 
 class Signals:
-    """The process has one: `signals`."""
+    """Catches the stop signals, and remembers the first. The process has one: `signals`."""
 
     def __init__(self) -> None:
         self.received: str | None = None
@@ -116,7 +116,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def blocked_for_children() -> Iterator[None]:
-    """Children started here are deaf to the stop signals from their first instruction."""
+    """Children started here have the stop signals blocked from their first instruction."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

@@ -1,4 +1,4 @@
-"""Settings that make training faster and that nobody should have to know of."""
+"""Settings of torch and the memory allocator that make training faster."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 
 def tune_process() -> None:
-    """Call it before torch computes anything, since new threads inherit the denormal mode."""
+    """Tune the CPU's arithmetic and `malloc`. Call it first, as new threads inherit the mode."""
     import torch  # Launchers count cores without it.
 
     # Gradients and Adam's moments drift into denormal numbers, which are many times slower.

@@ -29,8 +29,8 @@ from motet.utils.ending import JobVerdict, ending
 from motet.utils.errors import InputError, JobError
 from motet.utils.readback import deferring
 from motet.utils.seeds import seed_device
-from motet.utils.stall import stall_watch
 from motet.utils.tuning import tuned_kernels
+from motet.utils.watchdog.stall import stall_watch
 
 if TYPE_CHECKING:
     from motet.core.brain import Brain

@@ -13,7 +13,7 @@ from motet.core.training.replicas import catch_up
 from motet.core.training.updater import Step
 from motet.utils.errors import JobError
 from motet.utils.logs import ON_ALL_RANKS
-from motet.utils.stall import stall_watch
+from motet.utils.watchdog.stall import stall_watch
 
 logger = logging.getLogger(__name__)
 STEP_HOOKS = ("fit_batch", "on_fit_batch_start", "on_fit_batch_end")

@@ -15,10 +15,13 @@ import torch.distributed as dist
 from motet.core import Brain
 from motet.core.data import DynamicItemDataset
 from motet.core.nn import Conformer, Fbank, ctc_loss
-from motet.utils.distributed import barrier, pulse
+from motet.utils.distributed import barrier
 from motet.utils.distributed.job import current_job
 from motet.utils.distributed.place import Place
-from motet.utils.stall import stall_watch
+from motet.utils.distributed.rendezvous import Attempt
+from motet.utils.watchdog import heartbeats
+from motet.utils.watchdog.stall import stall_watch
+from motet.utils.watchdog.status import Heartbeat
 from tests.harness import TOY, Cluster, Fault, reach, toy
 
 ROUNDS = 2000
@@ -36,8 +39,8 @@ class Recognizer(Brain):
         return ctc_loss(*predictions, *batch.tokens, blank_id=0)
 
     def on_fit_batch_start(self, batch, should_step):
-        sentinel_seconds = sum(self.sentinel.cpu_times()[:2])
-        self.marks.append((time.perf_counter(), current_job().guard.number, sentinel_seconds))
+        monitor_seconds = sum(self.monitor.cpu_times()[:2])
+        self.marks.append((time.perf_counter(), current_job().guard.number, monitor_seconds))
 
 
 def measure_steps(steps):
@@ -52,10 +55,10 @@ def measure_steps(steps):
     )
     data.set_output_keys(["sig", "tokens"])
     brain = Recognizer(modules, partial(torch.optim.AdamW, lr=2e-3))
-    brain.marks, [brain.sentinel] = [], psutil.Process().children()
+    brain.marks, [brain.monitor] = [], psutil.Process().children()
     brain.fit(1, data, train_loader_kwargs={"batch_seconds": 24})
     marks = brain.marks[5:]
-    step, exchanges, sentinel = (
+    step, exchanges, monitor = (
         (last - first) / (len(marks) - 1) for first, last in zip(marks[0], marks[-1], strict=True)
     )
 
@@ -68,19 +71,19 @@ def measure_steps(steps):
             pass
         job.agree("an exchange", *range(10))
     exchange = (time.perf_counter() - started) / ROUNDS
-    return step, exchanges, exchange, sentinel
+    return step, exchanges, exchange, monitor
 
 
 def report_share(cluster, steps):
-    step, exchanges, exchange, sentinel = max(
+    step, exchanges, exchange, monitor = max(
         cluster.run(measure_steps, steps).results, key=lambda figures: figures[-1]
     )
     print(f"A step on 2 ranks takes {step * 1e3:.1f} ms. Of that:")
     print(
         f"  {exchanges:.1f} exchanges of {exchange * 1e6:.0f} µs: {exchanges * exchange / step:.2%}"
     )
-    print(f"  the busier sentinel's processor time: {sentinel / step:.2%}")
-    print(f"  the guard in all: {(exchanges * exchange + sentinel) / step:.2%}")
+    print(f"  the busier monitor's processor time: {monitor / step:.2%}")
+    print(f"  the guard in all: {(exchanges * exchange + monitor) / step:.2%}")
 
 
 class CountingRelay:
@@ -118,12 +121,12 @@ def traffic(ranks):
     relay = CountingRelay(server.port)
     clients = [dist.TCPStore("127.0.0.1", relay.port) for _ in range(ranks)]
     places = [Place(rank, rank % 8, rank // 8, ranks) for rank in range(ranks)]
-    judge = pulse.Judge(clients[0], places, peer_timeout=600)
+    reviewer = heartbeats.Reviewer(clients[0], Attempt("nonce", places), peer_timeout=600)
     for count in 1, 2:
         before = relay.bytes
         for rank, client in enumerate(clients):
-            beat = pulse.Beat(count, 1000, True, False, "in a training step at train.py:100")
-            pulse.exchange(client, rank, beat, judge if rank == 0 else None)
+            beat = Heartbeat(count, 1000, True, False, "in a training step at train.py:100")
+            heartbeats.exchange(client, rank, beat, reviewer if rank == 0 else None)
     return relay.bytes - before
 
 

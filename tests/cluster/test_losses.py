@@ -7,9 +7,11 @@ import signal
 import socket
 import time
 
+import psutil
 import pytest
 
 from motet.utils.distributed import barrier, rank, world_size
+from motet.utils.distributed.job import join
 from tests.harness import TOY, Fault, toy
 
 NO_TIMEOUT = "--peer_timeout", 3600
@@ -101,11 +103,33 @@ def test_a_stuck_step_stops_with_its_stack(cluster_of, library):
     assert "in on_fit_batch_start" in cause
 
 
+def test_a_lone_process_that_is_stuck_records_why(cluster_of):
+    cluster = cluster_of([1])
+    cause = cluster.run(stick, ctypes.CDLL).stopped()
+    assert cause.startswith("A training step has taken over 3 s.") and "sleep 3600" in cause
+    assert json.loads((cluster.disk() / "run/status.json").read_text())["cause"] == cause
+
+
 def test_a_lone_process_stuck_with_the_gil_is_ended_with_its_stack(cluster_of):
     job = cluster_of([1]).run(stick, ctypes.PyDLL)
     assert job.codes == [-signal.SIGKILL]
     assert "A training step has taken over 3 s" in job.output
     assert "in on_fit_batch_start" in job.output
+
+
+def kill_own_monitor():
+    join(peer_timeout=4)
+    barrier()
+    if rank() == 1:
+        [monitor] = psutil.Process().children()
+        monitor.kill()
+    time.sleep(3600)
+
+
+def test_a_rank_whose_monitor_is_killed_says_so_and_is_named(cluster_of):
+    job = cluster_of([1, 1]).run(kill_own_monitor)
+    assert job.codes == [1, 1]
+    assert "Lost rank 1" in job.outputs[0] and "heartbeat process of rank 1" in job.outputs[1]
 
 
 def stick_in_a_worker():

@@ -1,4 +1,4 @@
-"""Which nodes see the same folder. Neither paths nor host names tell, so probe files do."""
+"""Finds out which nodes share a folder, with probe files, since paths and host names don't tell."""
 
 import secrets
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def describe_disk_error(name: str, error: OSError, folder: Path, job: Job) -> st
     return (
         f"{name[0].upper()}{name[1:]} failed on node {job.place.node} ({job.place.host}) at "
         f"{error.filename or folder}: {error.strerror or error}. What was stored before is intact. "
-        "Free some space or mend the disk, then run the same command again."
+        "Free some space or fix the disk, then run the same command again."
     )
 
 
@@ -66,7 +66,7 @@ def node_leaders(job: Job) -> list[int]:
 
 
 def find_disks(folder: PathLike, name: str = "finding the disks") -> Disks:
-    """A collective. It makes the folder on every disk."""
+    """Make the folder on every disk, and choose a writer for each. All ranks must call it."""
     job, path = current_job(), Path(folder)
     leader_of = node_leaders(job)
     nodes = Disks(job, path, leader_of)

@@ -19,6 +19,8 @@ BUCKET_BYTES = 1 << 24
 
 
 class Bucket:
+    """One flat tensor that holds the gradients of several parameters, for one all-reduce."""
+
     def __init__(self, parameters: list[torch.Tensor], spare: int = 0) -> None:
         self.parameters = parameters
         sizes = [parameter.numel() for parameter in parameters]
@@ -41,7 +43,7 @@ class Bucket:
 
 
 class GradientSum:
-    """For one fixed list of parameters."""
+    """Sums the gradients of one fixed list of parameters over the ranks."""
 
     def __init__(self, job: Job, parameters: Sequence[torch.Tensor], figures: int) -> None:
         """`figures` is how many other numbers are summed along with the gradients."""

@@ -1,8 +1,8 @@
-"""The one door to the other ranks.
+"""The guard, through which every collective goes, so that none hangs or mismatches unnoticed.
 
 Every collective opens with the same small exchange, which carries its name. Ranks that have
 reached different collectives therefore still meet, and stop with an error instead of hanging or
-trading garbage. The sentinel covers the ranks that never arrive.
+trading garbage. The watchdog covers the ranks that never arrive.
 """
 
 import sys
@@ -18,19 +18,20 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from motet.utils.distributed.board import Board
 from motet.utils.distributed.links import Links
 from motet.utils.distributed.place import Place, name_ranks
-from motet.utils.distributed.pulse import BROKEN_LINK_SECONDS
 from motet.utils.ending import JobVerdict, ending
-from motet.utils.stall import stall_watch
+from motet.utils.watchdog.heartbeats import BROKEN_LINK_SECONDS
+from motet.utils.watchdog.status import SharedStatus
 
 _LIBRARY = ("motet.core", "motet.utils", "torch.", "contextlib")
 
 
 class Guard:
-    def __init__(self, rank: int, places: list[Place], board: Board) -> None:
-        self.rank, self.places, self.board = rank, places, board
+    """Checks that all ranks enter the same collective, and tells the watchdog who waits."""
+
+    def __init__(self, rank: int, places: list[Place], status: SharedStatus) -> None:
+        self.rank, self.places, self.status = rank, places, status
         self.number = 0
         self.seconds_waited = 0.0
         self._name, self._line = "joining the job", calling_line()
@@ -51,7 +52,7 @@ class Guard:
         return greatest
 
     def gather_unchecked(self, value: Any) -> list[Any]:
-        """Only after `agree`."""
+        """Every rank's value. Call `agree` first."""
         values = [None] * len(self.places)
         with self.waiting():
             dist.all_gather_object(values, value, group=self.group)
@@ -61,8 +62,7 @@ class Guard:
     def waiting(self) -> Iterator[None]:
         """Wraps every call that talks to other ranks or the store."""
         where = f"{self._name} at {self._line}"
-        self.board.post(self.number, f"in {where}", waiting=True)
-        stall_watch.waiting_for_peers = True
+        self.status.post_progress(self.number, f"in {where}", waiting=True)
         started = time.perf_counter()
         try:
             yield
@@ -70,12 +70,11 @@ class Guard:
             self._stop_on_broken_link(where, error)
         finally:
             self.seconds_waited += time.perf_counter() - started
-            stall_watch.waiting_for_peers = False
-            self.board.post(self.number, f"past {where}")
+            self.status.post_progress(self.number, f"past {where}")
 
     def working(self) -> None:
         """Say that this rank is doing the work for which the others wait."""
-        self.board.post(self.number, f"at work in {self._name} at {self._line}")
+        self.status.post_progress(self.number, f"at work in {self._name} at {self._line}")
 
     def _stop_on_mismatch(self) -> NoReturn:
         groups = defaultdict(list)
@@ -94,8 +93,8 @@ class Guard:
         ending.stop_job(JobVerdict("failed", cause))
 
     def _stop_on_broken_link(self, where: str, error: Exception) -> NoReturn:
-        # The sentinels will know who is gone. If nobody is, the error itself is all there is.
-        self.board.post(self.number, f"in {where}", waiting=True, broke=True)
+        # The monitors will know who is gone. If nobody is, the error itself is all there is.
+        self.status.post_progress(self.number, f"in {where}", waiting=True, broke=True)
         time.sleep(BROKEN_LINK_SECONDS + 3)
         cause = f"Communication failed on {self.places[self.rank]}, in {where}: {error}"
         ending.stop_job(JobVerdict("failed", cause))

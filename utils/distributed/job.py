@@ -16,11 +16,18 @@ from motet.utils.distributed.guard import Guard
 from motet.utils.distributed.links import Links
 from motet.utils.distributed.packing import pack
 from motet.utils.distributed.place import Place, name_ranks, read_place, read_store_address
-from motet.utils.distributed.rendezvous import FOREVER, choose_interface, connect, meet, own_address
-from motet.utils.distributed.sentinel import Sentinel
+from motet.utils.distributed.rendezvous import (
+    FOREVER,
+    choose_interface,
+    connect,
+    meet,
+    own_address,
+    serve,
+)
 from motet.utils.ending import ending
 from motet.utils.errors import InputError, MotetError
-from motet.utils.stall import stall_watch
+from motet.utils.watchdog.job_monitor import MonitorProcess
+from motet.utils.watchdog.stall import stall_watch
 
 T = TypeVar("T")
 # Ranks start minutes apart when they import from a busy network disk.
@@ -31,6 +38,8 @@ JOINED = "MOTET_JOINED"
 
 @dataclass
 class Job:
+    """The ranks that run this script together. Every rank must make the same calls in order."""
+
     place: Place = field(default_factory=Place)
     guard: Guard | None = None
     store: dist.Store | None = None
@@ -140,7 +149,7 @@ _job: Job | None = None
 
 
 def current_job() -> Job:
-    """Joins with the default settings, if `start_experiment` hasn't."""
+    """This process's job. If `start_experiment` hasn't joined it, this does, with defaults."""
     global _job
     if _job is not None and _job.pid != os.getpid():
         _job = Job(_job.place)
@@ -148,6 +157,7 @@ def current_job() -> Job:
 
 
 def join(device: str | None = None, peer_timeout: float = 60) -> Job:
+    """Connect to the other ranks, if a launcher has started any. Later calls change nothing."""
     global _job
     if _job is not None:
         return current_job()
@@ -161,17 +171,25 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
     ending.install()
     ending.rank_name = str(place)
     join_timeout = JOIN_TIMEOUTS * max(peer_timeout, 20)
-    sentinel = Sentinel(place, address, peer_timeout, join_timeout)
+    # The monitor serves the store if the launcher doesn't, so that it outlives a crash of rank 0.
+    serves_store = place.rank == 0 and not address.served_by_launcher
+
+    def open_store() -> list[dist.Store]:
+        server = [serve(address)] if serves_store else []
+        return [connect(address, join_timeout), connect(address, join_timeout), *server]
+
+    monitor = MonitorProcess(place.rank, str(place), peer_timeout, open_store)
     client = connect(address, join_timeout)
     attempt = meet(client, place, address, join_timeout)
-    sentinel.begin(attempt)
-    ending.propose, stall_watch.record = sentinel.propose, sentinel.work
+    monitor.send(attempt)
+    ending.propose = monitor.send
+    stall_watch.attach(monitor.status, monitor.pipe)
 
-    guard = Guard(place.rank, attempt.places, sentinel.board)
+    guard = Guard(place.rank, attempt.places, monitor.status)
     own_device = choose_device(device, place)
     on_cuda = own_device.type == "cuda"
     with guard.waiting():
-        store = attempt.corner_of(client)
+        store = attempt.own_keys(client)
         host = own_address(store, address, attempt.places, place.rank)
         choose_interface(host)
         dist.init_process_group(
@@ -191,15 +209,15 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
     def leave() -> None:
         job.agree("exit")
         dist.destroy_process_group()
-        # The store must go last, since a sentinel takes its loss for a dead node.
-        if not sentinel.serves_store:
-            sentinel.dismiss()
+        # The store must go last, since a monitor takes its loss for a dead node.
+        if not serves_store:
+            monitor.stop()
         guard.links.give_up_after(peer_timeout)
         job.agree("exit")
-        if sentinel.serves_store:
-            sentinel.dismiss()
+        if serves_store:
+            monitor.stop()
 
-    ending.meet_peers = leave
+    ending.leave_job = leave
     return job
 
 

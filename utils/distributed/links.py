@@ -19,7 +19,10 @@ _MESSAGE = struct.Struct(f"<{WIDTH}q")
 
 
 class Links:
-    """In hop k, each rank tells the one 2**k above it all that it knows so far."""
+    """Sockets over which the ranks find the greatest of each of a few integers.
+
+    In hop k, each rank sends the greatest that it knows so far to the rank 2**k above it.
+    """
 
     def __init__(self, store: dist.Store, host: str, rank: int, size: int) -> None:
         distances = [2**hop for hop in range((size - 1).bit_length())]

@@ -1,4 +1,4 @@
-"""Values on their way to another rank."""
+"""Pickles the values that are sent to another rank."""
 
 import io
 import pickle

@@ -1,4 +1,4 @@
-"""Where a process stands in its job, as its launcher's environment tells it."""
+"""Reads a process's rank and node, and the store's address, from its launcher's environment."""
 
 import os
 import re
@@ -14,6 +14,8 @@ MOST_NODES_NAMED = 8
 
 @dataclass(frozen=True)
 class Place:
+    """A process's rank, node and host, and the size of its job."""
+
     rank: int = 0
     local_rank: int = 0
     node: int = 0
@@ -26,6 +28,8 @@ class Place:
 
 @dataclass(frozen=True)
 class StoreAddress:
+    """Where the key-value store is, through which the ranks find each other."""
+
     host: str
     port: int
     served_by_launcher: bool
@@ -44,7 +48,7 @@ def name_ranks(places: Iterable[Place]) -> str:
 
 
 def read_place(env: Mapping[str, str] = os.environ) -> Place | None:
-    """None if no launcher started this process. torchrun inside `srun` has the last word."""
+    """The place that a launcher gave this process, if any. torchrun's overrides Slurm's."""
     if "RANK" in env and "WORLD_SIZE" in env:
         rank = int(env["RANK"])
         local_rank = int(env.get("LOCAL_RANK", 0))

@@ -1,4 +1,4 @@
-"""Finds the other ranks, and a corner of the launcher's store that is this attempt's alone."""
+"""Finds the other ranks, and gives this attempt keys of its own in the launcher's store."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import timedelta
@@ -14,10 +14,10 @@ from datetime import timedelta
 import psutil
 import torch.distributed as dist
 
-from motet.utils.distributed.place import Place, StoreAddress
+from motet.utils.distributed.place import Place, StoreAddress, name_ranks
 from motet.utils.errors import JobError
 
-# Deadlines belong to the guard, which can say who is late. Those of torch must never come first.
+# Deadlines belong to the watchdog, which can say who is late. Those of torch must never come first.
 FOREVER = timedelta(days=20)
 JOIN_NOTICE_SECONDS = 20
 
@@ -29,13 +29,23 @@ class Attempt:
     nonce: str
     places: list[Place]
 
-    def corner_of(self, client: dist.Store) -> dist.Store:
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def name(self, ranks: Iterable[int]) -> str:
+        return name_ranks(self.places[rank] for rank in ranks)
+
+    def on_node_of(self, rank: int) -> list[int]:
+        return [place.rank for place in self.places if place.node == self.places[rank].node]
+
+    def own_keys(self, client: dist.Store) -> dist.Store:
+        """The part of the store that is this attempt's alone."""
         client.set_timeout(FOREVER)
         return dist.PrefixStore(f"motet/{self.nonce}", client)
 
 
 def serve(address: StoreAddress) -> dist.Store:
-    """The store lasts as long as the result does."""
+    """Start the store's server, which runs as long as the result is referred to."""
     try:
         return dist.TCPStore(address.host, address.port, is_master=True, wait_for_workers=False)
     except RuntimeError as error:
@@ -46,7 +56,7 @@ def serve(address: StoreAddress) -> dist.Store:
 
 
 def connect(address: StoreAddress, timeout: float) -> dist.Store:
-    """Make every client before `meet`, and so before the heartbeats' deadlines run.
+    """Make a client of the store. Make all before `meet`, after which heartbeats have deadlines.
 
     The store looks up the name of each newcomer, and answers nobody while the name server is slow.
     """

@@ -18,7 +18,7 @@ from motet.utils.ending import ending
 from motet.utils.errors import InputError, JobError
 from motet.utils.files import PathLike
 from motet.utils.locks import FolderLock
-from motet.utils.stall import stall_watch
+from motet.utils.watchdog.stall import stall_watch
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""`--launcher ray --nproc N`: places an actor for each rank, and speaks for them all."""
+"""Starts the ranks of `--launcher ray` in actors, and relays their output and signals."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""`--nproc N`."""
+"""Starts the ranks of `--nproc N` on this machine, with torchrun."""
 
 import json
 import logging

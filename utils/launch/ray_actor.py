@@ -1,4 +1,4 @@
-"""The actor that holds a rank's place on a Ray node.
+"""The Ray actor that reserves resources for one rank, and runs it.
 
 The rank is its child process, so that it has a main thread, signals and an exit code, and runs
 exactly as under any other launcher.
@@ -23,6 +23,8 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 @dataclass(frozen=True)
 class Site:
+    """The node on which Ray has put an actor, and what the actor has there."""
+
     node: str
     address: str
     free_port: int
@@ -31,6 +33,8 @@ class Site:
 
 
 class RankActor:
+    """Starts one rank, passes signals to it and collects its output."""
+
     def __init__(self) -> None:
         self._rank: subprocess.Popen[bytes] | None = None
 
@@ -74,6 +78,8 @@ class RankActor:
 
 
 class _Stream:
+    """Reads what text a pipe has, without waiting for more."""
+
     def __init__(self, pipe: IO[bytes]) -> None:
         self._pipe = pipe
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

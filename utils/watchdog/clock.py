@@ -1,4 +1,4 @@
-"""Time for deadlines."""
+"""A clock for timeouts."""
 
 import time
 
@@ -6,7 +6,7 @@ LONGEST_TICK_SECONDS = 3.0
 
 
 class AwakeClock:
-    """Stands still while the process is suspended, as a whole job is by Slurm or a closed lid.
+    """Counts seconds, but not while the process is suspended by Slurm or a closed lid.
 
     It must be read at least once a second.
     """

@@ -1,0 +1,1 @@
+"""Ends a job that has a stuck step or a lost rank, and says which."""
