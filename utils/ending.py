@@ -1,6 +1,7 @@
 """Ends a process. Whatever the cause, it is printed once and recorded once."""
 
 import atexit
+import errno
 import os
 import sys
 import threading
@@ -14,7 +15,7 @@ from typing import Literal, NoReturn
 
 import psutil
 
-from motet.utils.errors import MotetError
+from motet.utils.errors import JobError, MotetError
 from motet.utils.files import write_json
 
 State = Literal["finished", "preempted", "failed"]
@@ -23,6 +24,11 @@ EXIT_CODES: dict[State, int] = {"finished": 0, "preempted": 75, "failed": 1}
 OUTCOME_FILE = "MOTET_OUTCOME_FILE"
 # A rank that has proposed a verdict ends by itself if the job hasn't answered by then.
 ANSWER_SECONDS = 6
+# A path says all that there is to say about these, so they need no traceback.
+_DISK_ADVICE = {
+    **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], "Fix the permissions or the path"),
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], "Free some space"),
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,10 @@ class Ending:
         """The error as a user should read it: with a traceback unless it is one of ours."""
         if origin := getattr(error, "motet_origin", None):
             return str(origin)
+        if isinstance(error, OSError) and error.filename and error.errno in _DISK_ADVICE:
+            paths = " to ".join(str(path) for path in (error.filename, error.filename2) if path)
+            advice = _DISK_ADVICE[error.errno]
+            error = JobError(f"{paths}: {error.strerror}. {advice}, then run the command again.")
         if isinstance(error, MotetError):
             on_all_ranks = self.rank_name is None or error.on_all_ranks
             return str(error) if on_all_ranks else f"On {self.rank_name}: {error}"
