@@ -1,5 +1,6 @@
 """What a set of alignments tells beyond its totals."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from motet.core.metrics.alignment import Alignment, Edit
+from motet.core.metrics.error_rate import percent
 
 RESAMPLINGS = 1000
 
 
 def bootstrap_interval(alignments: Sequence[Alignment]) -> list[float]:
     """The middle 95% of the WERs of sets that are drawn from the utterances with replacement."""
+    if not any(each.words for each in alignments):
+        return [math.nan, math.nan]
     # Utterances with equal counts are drawn as one kind, so a million cost no more than a thousand.
     kinds = sorted(Counter((each.errors, each.words) for each in alignments).items())
     counts, frequencies = (np.array(column) for column in zip(*kinds, strict=True))
@@ -37,8 +41,9 @@ def by_speaker(
         total["errors"] += alignment.errors
         total["words"] += alignment.words
         total["utterances"] += 1
-        total["WER"] = 100 * total["errors"] / max(total["words"], 1)
-    return dict(sorted(totals.items(), key=lambda item: (-item[1]["WER"], item[0])))
+        total["WER"] = percent(total["errors"], total["words"])
+    badness = {name: own["errors"] / max(own["words"], 1) for name, own in totals.items()}
+    return {name: totals[name] for name in sorted(totals, key=lambda name: (-badness[name], name))}
 
 
 def confusions(alignments: Sequence[Alignment]) -> list[tuple[Edit, int]]:

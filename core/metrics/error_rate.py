@@ -54,10 +54,6 @@ def error_rates(alignments: Sequence[Alignment]) -> dict[str, Any]:
     def total(count: str) -> int:
         return sum(map(attrgetter(count), alignments))
 
-    def percent(errors: int, among: int) -> float:
-        # Words heard in silence are errors too, so there is a rate without any reference word.
-        return 100 * errors / max(among, 1) if alignments else math.nan
-
     names = "errors", "words", "substitutions", "deletions", "insertions", "character_errors"
     counts = {name: total(name) for name in names}
     counts["characters"] = sum(len(alignment.reference) for alignment in alignments)
@@ -71,10 +67,19 @@ def error_rates(alignments: Sequence[Alignment]) -> dict[str, Any]:
     }
 
 
+def percent(errors: int, among: int) -> float:
+    """Without a reference there is no rate: 0 would pass for a perfect score."""
+    return 100 * errors / among if among else math.nan
+
+
+def percent_text(rate: float) -> str:
+    return "n/a" if math.isnan(rate) else f"{rate:.2f}%"
+
+
 def totals_text(rates: dict[str, Any]) -> str:
     def line(rate: str, errors: str, unit: str) -> str:
         among = counted(rates[f"{unit}s"], unit)
-        return f"{rate} {rates[rate]:6.2f}%  {rates[errors]:,} in {among}"
+        return f"{rate} {percent_text(rates[rate]):>7}  {rates[errors]:,} in {among}"
 
     kinds = (counted(rates[f"{kind}s"], kind) for kind in ("substitution", "deletion", "insertion"))
     return (

@@ -24,8 +24,9 @@ def test_counts_and_rates_agree_with_jiwer(pairs):
     ours, theirs = scored(hypotheses, references), jiwer.process_words(references, hypotheses)
     for count in ("substitutions", "deletions", "insertions"):
         assert ours.summarize(count) == getattr(theirs, count)
-    assert ours.summarize("WER") == pytest.approx(100 * theirs.wer)
-    assert ours.summarize("CER") == pytest.approx(100 * jiwer.cer(references, hypotheses))
+    rates = [theirs.wer, jiwer.cer(references, hypotheses)] if any(references) else [math.nan] * 2
+    for name, rate in zip(("WER", "CER"), rates, strict=True):
+        assert ours.summarize(name) == pytest.approx(100 * rate, nan_ok=True)
 
 
 @given(sentences, sentences)
@@ -42,8 +43,11 @@ def test_tokens_may_be_lists_or_tensors():
     assert [alignment.hypothesis for alignment in metric.alignments] == ["a b", "1 2 3"]
 
 
-def test_no_utterance_is_not_a_perfect_score():
-    assert math.isnan(ErrorRate().summarize("WER"))
+@pytest.mark.parametrize("hypotheses", [[], ["", ""], ["uh", ""]])
+def test_no_reference_word_is_not_a_perfect_score(hypotheses):
+    summary = scored(hypotheses, [""] * len(hypotheses)).summarize()
+    assert math.isnan(summary["WER"]) and math.isnan(summary["CER"])
+    assert summary["insertions"] == hypotheses.count("uh")
 
 
 def test_stats_go_to_a_path_or_a_stream(tmp_path):
