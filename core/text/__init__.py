@@ -1,6 +1,5 @@
-"""Text and labels to ids and back, the same on every rank."""
+"""Text in a normal form, and text and labels as ids that are the same on every rank."""
 
-from motet.core.text.labels import CategoricalEncoder
-from motet.core.text.tokenizer import SentencePiece
+import lazy_loader
 
-__all__ = ["CategoricalEncoder", "SentencePiece"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,14 +6,15 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from motet.core.data import write_manifest
+from motet.core.data import read_manifest, write_manifest
+from motet.core.text import normalize_text
+from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
 logger = logging.getLogger(__name__)
 SHEETS = {"train": "train.tsv", "valid": "dev.tsv", "test": "test.tsv"}
 DURATIONS = "clip_durations.tsv"
-DOTLESS_I_LANGUAGES = ("az", "tr")
 
 
 def find_language(data_folder: PathLike, language: str) -> Path:
@@ -33,6 +34,12 @@ def prepare_common_voice(
     """Write a manifest for each sheet that has rows, and return them as `train_data` and so on."""
     lengths = _read_sheet(corpus / DURATIONS, "clip", "duration[ms]")
     seconds = {clip: int(ms) / 1000 for clip, ms in lengths if ms.isdigit() and int(ms)}
+    sheets = {
+        split: _read_sheet(corpus / sheet, "path", "sentence", "client_id")
+        for split, sheet in SHEETS.items()
+    }
+    is_older = normalize and _has_older_text(folder, sheets, language)
+    rule = _normalized_as_in_0_1 if is_older else normalized
     manifests = {}
     for split, sheet in SHEETS.items():
         rows: list[dict[str, Any]] = [
@@ -40,12 +47,10 @@ def prepare_common_voice(
                 "id": Path(clip).stem,
                 "wav": str(corpus / "clips" / clip),
                 "duration": seconds.get(clip),
-                "text": normalized(sentence, language) if normalize else sentence.strip(),
+                "text": rule(sentence, language) if normalize else sentence.strip(),
                 "speaker": client[:16],
             }
-            for clip, sentence, client in _read_sheet(
-                corpus / sheet, "path", "sentence", "client_id"
-            )
+            for clip, sentence, client in sheets[split]
         ]
         if rows:
             manifests[f"{split}_data"] = folder.resolve() / f"{split}.csv"
@@ -58,13 +63,34 @@ def prepare_common_voice(
 
 
 def normalized(sentence: str, language: str = "") -> str:
-    """Small letters without punctuation. Accents, vowel signs and inner apostrophes stay.
+    return normalize_text(sentence, language)
 
-    >>> normalized("“Ná M’ani—nnye!”")
-    "ná m'ani nnye"
-    """
+
+def _has_older_text(folder: Path, sheets: dict[str, list[list[str]]], language: str) -> bool:
+    """Whether Motet 0.1 prepared `folder` with other text than today's, which its runs need."""
+    differs = False
+    for split, rows in sheets.items():
+        if not (path := folder / f"{split}.csv").is_file():
+            continue
+        table = read_manifest(path, measure=False)
+        stored = dict(zip(table["id"].to_pylist(), table["text"].to_pylist(), strict=True))
+        for clip, sentence, _ in rows:
+            text = stored.get(Path(clip).stem)
+            if text and text != _normalized_as_in_0_1(sentence, language):
+                return False
+            differs = differs or bool(text and text != normalized(sentence, language))
+    if differs:
+        logger.warning(
+            "%s keeps the text that Motet 0.1 gave it, so that its runs can resume. For a new run, "
+            "delete it: marks inside words and scripts without spaces are normalized better now.",
+            folder,
+        )
+    return differs
+
+
+def _normalized_as_in_0_1(sentence: str, language: str) -> str:
     text = unicodedata.normalize("NFC", sentence).replace("’", "'")
-    if language in DOTLESS_I_LANGUAGES:
+    if language in ("az", "tr"):
         text = text.replace("I", "ı").replace("İ", "i")
     kept = (c if c == "'" or unicodedata.category(c)[0] != "P" else " " for c in text.lower())
     return " ".join(re.sub(r"(?<!\S)'+|'+(?!\S)", "", "".join(kept)).split())
@@ -72,10 +98,7 @@ def normalized(sentence: str, language: str = "") -> str:
 
 def _read_sheet(path: Path, *columns: str) -> list[list[str]]:
     """Quotes are part of the sentences, and often unbalanced, so this is not read as CSV."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n") if path.exists() else []
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8. Unpack the release again.") from None
+    lines = re.split(r"\r\n?|\n", decode_text(path.read_bytes(), path)) if path.exists() else []
     numbered = [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line]
     if not numbered:
         return []

@@ -33,10 +33,34 @@ def test_an_empty_sheet_gives_no_manifest_and_quotes_are_text(tmp_path):
         ("Cafe\N{COMBINING ACUTE ACCENT}?", "fr", "café"),
         ("यह किताब है।", "hi", "यह किताब है"),
         ("Işık İzmir'de.", "tr", "ışık izmir'de"),
+        ("O‘g‘lim keldi.", "uz", "o'g'lim keldi"),
+        ("你好，朋友。", "zh-CN", "你好朋友"),
     ],
 )
 def test_normalizing_keeps_what_is_spoken(sentence, language, expected):
     assert normalized(sentence, language) == expected
+
+
+def test_a_folder_that_the_first_release_prepared_keeps_its_text(tmp_path, caplog):
+    (tmp_path / "train.tsv").write_text(
+        "client_id\tpath\tsentence\nc\ta.mp3\tUn col·legi.\n", "utf-8"
+    )
+    (tmp_path / "clip_durations.tsv").write_text("clip\tduration[ms]\na.mp3\t900\n")
+
+    def prepared(normalize):
+        path = prepare_common_voice(tmp_path, "ca", normalize, tmp_path / "out")["train_data"]
+        return read_manifest(path)["text"][0].as_py()
+
+    assert [prepared(True), prepared(False), prepared(True)] == [
+        "un col·legi",
+        "Un col·legi.",
+        "un col·legi",
+    ]
+    manifest = tmp_path / "out/train.csv"
+    manifest.write_text(manifest.read_text("utf-8").replace("l·l", "l l"), "utf-8")
+    assert prepared(True) == "un col legi"
+    assert "so that its runs can resume" in caplog.text
+    assert prepared(False) == "Un col·legi."
 
 
 def test_the_real_layout(real_data, tmp_path):
