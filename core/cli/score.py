@@ -1,21 +1,20 @@
 """`motet score`."""
 
 import argparse
-import re
 import shutil
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from motet.core.cli.terminal import print_json, printable, table, warn
-from motet.core.cli.transcripts import FORMATS, Transcripts, read_speakers, read_transcripts
+from motet.core.cli.transcripts import FORMATS, Transcripts, read_pair, read_speakers
 from motet.core.metrics import analysis
 from motet.core.metrics.alignment import Alignment, counted
-from motet.core.metrics.error_rate import error_rates, stats_text, totals_text
+from motet.core.metrics.error_rate import error_rates, percent_text, stats_text, totals_text
+from motet.core.text import normalize_text
 from motet.utils.errors import InputError
-from motet.utils.files import write_text
+from motet.utils.outputs import text_output
 
 WORST_SHOWN = 3
 # The share of the errors that --normalize must remove to be worth a hint.
@@ -28,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("hypothesis", metavar="HYP", type=Path, help="the same, or - for standard input")
     add("--format", choices=FORMATS, help="of files of lines; by default their content tells")
     add("--normalize", action="store_true", help="ignore case and punctuation")
+    add("--language", metavar="CODE", help="normalize by this language's rules, as in tr or uz")
     add("--skip-missing", action="store_true", help="leave out references without a hypothesis")
     add("--speakers", metavar="FILE", type=Path, help="`id speaker` lines, as in Kaldi's utt2spk")
     add("--top", metavar="N", type=int, default=10, help="speakers and confusions shown (10)")
@@ -44,20 +44,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.top < 0:
         raise InputError("--top is a count, from 0.")
-    references = read_transcripts(args.reference, ("reference", "text"), args.format)
-    hypotheses = read_transcripts(
-        args.hypothesis, ("hypothesis", "pred_text", "text"), args.format, references.texts
-    )
+    references, hypotheses = read_pair(args.reference, args.hypothesis, args.format)
     missing, extra = _unmatched(references, hypotheses, args.skip_missing)
     ids = sorted(references.texts.keys() - (missing if args.skip_missing else ()))
     pairs = [(id, references.texts[id], hypotheses.texts.get(id, "")) for id in ids]
-    alignments = _normalized(pairs) if args.normalize else [Alignment(*pair) for pair in pairs]
-    if not any(alignment.words for alignment in alignments):
-        warn(f"The references in {references.name} are all empty.")
-    if not args.normalize:
+    if args.normalize or args.language:
+        alignments = _normalized(pairs, args.language)
+    else:
+        alignments = [Alignment(*pair) for pair in pairs]
         _hint_at_normalizing(alignments)
+    if not any(alignment.words for alignment in alignments):
+        warn(f"The references in {references.name} are all empty, so there is no error rate.")
 
-    speakers = read_speakers(args.speakers) if args.speakers else references.speakers
+    speakers = read_speakers(args.speakers, ids) if args.speakers else references.speakers
     groups = speakers or _prefixes(ids)
     scores = {
         **error_rates(alignments),
@@ -71,7 +70,9 @@ def run(args: argparse.Namespace) -> int:
         ],
     }
     if args.alignments not in (None, "-"):
-        _write_alignments(Path(args.alignments), alignments, [args.reference, args.hypothesis])
+        inputs = [*references.files, *hypotheses.files, *filter(None, [args.speakers])]
+        with text_output(Path(args.alignments), inputs, "--alignments") as file:
+            file.write(stats_text(alignments))
     if args.json:
         if args.alignments == "-":
             scores["alignments"] = {each.id: list(each) for each in alignments}
@@ -112,16 +113,11 @@ def _some(ids: list[str]) -> str:
     return ", ".join(f"{id!r:.60}" for id in ids[:5]) + more
 
 
-def _normalized(pairs: list[tuple[str, str, str]]) -> list[Alignment]:
-    def fold(text: str) -> str:
-        return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
-
-    pairs = [(id, fold(reference), fold(hypothesis)) for id, reference, hypothesis in pairs]
-    characters = set("".join(reference + hypothesis for _, reference, hypothesis in pairs))
-    marks = [re.escape(each) for each in characters - {"'"} if unicodedata.category(each)[0] == "P"]
-    # An apostrophe within a word is spelling: "we'll" is not "well".
-    punctuation = re.compile("|".join([*marks, r"'(?:(?<!\w')|(?!\w))"]))
-    return [Alignment(id, *(punctuation.sub(" ", text) for text in texts)) for id, *texts in pairs]
+def _normalized(pairs: list[tuple[str, str, str]], language: str | None = None) -> list[Alignment]:
+    return [
+        Alignment(id, *(normalize_text(text, language, fold=True) for text in texts))
+        for id, *texts in pairs
+    ]
 
 
 def _hint_at_normalizing(alignments: list[Alignment]) -> None:
@@ -130,7 +126,7 @@ def _hint_at_normalizing(alignments: list[Alignment]) -> None:
     before = sum(alignment.errors for alignment in sample)
     normalized = _normalized([(each.id, each.reference, each.hypothesis) for each in sample])
     if before - sum(alignment.errors for alignment in normalized) > WORTH_A_HINT * before:
-        warn("Many errors are only of case or punctuation. --normalize ignores those.")
+        warn("Many errors are only of case, punctuation or spacing. --normalize ignores those.")
 
 
 def _prefixes(ids: Collection[str]) -> dict[str, str]:
@@ -140,18 +136,12 @@ def _prefixes(ids: Collection[str]) -> dict[str, str]:
     return prefixes if len(sizes) > 1 and 2 * sizes.count(1) <= len(sizes) else {}
 
 
-def _write_alignments(path: Path, alignments: list[Alignment], inputs: list[Path]) -> None:
-    if path.resolve() in [file.resolve() for file in inputs]:
-        raise InputError(f"--alignments would overwrite {path}. Give it another file.")
-    write_text(path, stats_text(alignments))
-
-
 def _sections(scores: dict[str, Any], group: str, top: int) -> Iterable[str]:
-    low, high = scores["WER_interval"]
-    yield f"{totals_text(scores)}\n95% bootstrap interval of the WER: {low:.2f}% to {high:.2f}%"
+    low, high = map(percent_text, scores["WER_interval"])
+    yield f"{totals_text(scores)}\n95% bootstrap interval of the WER: {low} to {high}"
     if speakers := list(scores["speakers"].items())[:top]:
         rows = [
-            (name, f"{own['WER']:.2f}%", own["errors"], own["words"], own["utterances"])
+            (name, percent_text(own["WER"]), own["errors"], own["words"], own["utterances"])
             for name, own in speakers
         ]
         rest = len(scores["speakers"]) - len(speakers)

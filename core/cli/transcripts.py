@@ -3,10 +3,12 @@
 import re
 import sys
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from motet.core.cli.id_lines import Lines, Rows, id_first_rows, with_ids_of
 from motet.core.data.manifests.names import plain, role_of
+from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError
 
 FORMATS = ("lines", "trn")
@@ -25,23 +27,57 @@ MANIFEST_SUFFIXES = {
 TRN_LINE = re.compile(r"(?:<s>)?(?P<text>.*?)(?:</s>\s*)?\((?P<id>[^()\s]+)(?: -?\d+)?\)")
 # A sheet's header may stand below a title.
 HEADER_LINES = 10
-
-Lines = list[tuple[int, str]]
+# A manifest's text is in the first of these columns that it has.
+REFERENCE_COLUMNS, HYPOTHESIS_COLUMNS = ("reference", "text"), ("hypothesis", "pred_text", "text")
+GZIP = b"\x1f\x8b"
 
 
 @dataclass(frozen=True)
 class Transcripts:
+    """Texts and speakers by id, with the files that they were read from."""
+
     name: str
-    texts: dict[str, str]
+    files: list[Path]
+    texts: dict[str, str] = field(default_factory=dict)
     speakers: dict[str, str] = field(default_factory=dict)
 
 
-def read_transcripts(
-    path: Path, columns: Sequence[str], format: str | None = None, ids: Collection[str] = ()
-) -> Transcripts:
-    """A manifest's text is in the first of `columns` that it has. `ids` may hold spaces."""
+def read_pair(
+    reference: Path, hypothesis: Path, format: str | None = None
+) -> tuple[Transcripts, Transcripts]:
+    """Both files, with the hypotheses' ids spelled as the references have them.
+
+    Where an id ends in an `id text` line may depend on the ids that the other file has.
+    """
+    said, said_lines = _open(reference, REFERENCE_COLUMNS, format)
+    heard, heard_lines = _open(hypothesis, HYPOTHESIS_COLUMNS, format)
+    if said_lines:
+        # `motet transcribe` writes an id's spaces as underscores.
+        likely = [line.split()[0] for _, line in heard_lines]
+        rows = id_first_rows(said_lines, said.name, heard.texts, likely, any_columns=bool(format))
+        said = replace(said, texts=_by_id(rows, said.name))
+    if heard_lines:
+        known, likely = ((), list(said.texts)) if said_lines else (said.texts, [])
+        rows = id_first_rows(heard_lines, heard.name, known, likely, any_columns=bool(format))
+        heard = replace(heard, texts=_by_id(rows, heard.name))
+    for each in said, heard:
+        if not each.texts:
+            raise InputError(f"There are no transcripts in {each.name}.")
+    utt2spk = reference.with_name("utt2spk") if reference.name == "text" else None
+    if utt2spk and utt2spk.is_file() and not said.speakers:
+        speakers = read_speakers(utt2spk, said.texts)
+        said = replace(said, speakers=speakers, files=[*said.files, utt2spk])
+    return said, replace(heard, texts=with_ids_of(said.texts, heard.texts))
+
+
+def read_speakers(path: Path, ids: Collection[str]) -> dict[str, str]:
+    rows = id_first_rows(_read_lines(path), str(path), ids, any_columns=True)
+    return with_ids_of(ids, _by_id(rows, str(path)))
+
+
+def _open(path: Path, columns: Sequence[str], format: str | None) -> tuple[Transcripts, Lines]:
+    """A manifest or a trn file is read whole. `id text` lines are given back, still to be split."""
     is_piped = str(path) == "-"
-    name = "standard input" if is_piped else str(path)
     if not is_piped and not path.exists():
         raise InputError(f"There is no {path}.")
     is_manifest = (
@@ -49,40 +85,26 @@ def read_transcripts(
     )
     lines = [] if is_manifest else _read_lines(path)
     if is_manifest or (not format and _is_manifest(lines, columns)):
-        transcripts = _from_manifest(path, columns)
-    elif not format and lines and all(line.strip().count("\t") > 1 for _, line in lines):
-        raise InputError(
-            f"{name} has more than two columns and no header. Add one that names 'id' and 'text', "
-            "or pass --format lines if all after the id is text."
-        )
-    else:
-        is_trn = format == "trn" or (not format and (path.suffix == ".trn" or _is_trn(lines)))
-        rows = _trn_rows(lines, name) if is_trn else _id_first_rows(lines, ids)
-        utt2spk = path.with_name("utt2spk")
-        speakers = read_speakers(utt2spk) if path.name == "text" and utt2spk.is_file() else {}
-        transcripts = Transcripts(name, _by_id(rows, name), speakers)
-    if not transcripts.texts:
-        raise InputError(f"There are no transcripts in {name}.")
-    return transcripts
-
-
-def read_speakers(path: Path) -> dict[str, str]:
-    return _by_id(_id_first_rows(_read_lines(path), ()), str(path))
+        return _from_manifest(path, columns), []
+    name, file = ("standard input", Path("/dev/stdin")) if is_piped else (str(path), path)
+    if format == "trn" or (not format and (path.suffix == ".trn" or _is_trn(lines))):
+        return Transcripts(name, [file], _by_id(_trn_rows(lines, name), name)), []
+    return Transcripts(name, [file]), lines
 
 
 def _read_lines(path: Path) -> Lines:
     """The lines that aren't blank, with their numbers."""
-    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
+    is_piped = str(path) == "-"
+    data = sys.stdin.buffer.read() if is_piped else path.read_bytes()
+    if data.startswith(GZIP) and path.is_file():
         # Only now, because Arrow takes as long to import as a test set takes to score.
-        from motet.core.data.manifests.encoding import read_bytes, to_utf8
+        from motet.core.data.manifests.encoding import read_bytes
 
-        text = to_utf8(read_bytes(path) if path.is_file() else data, path).decode()
-    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+        data = read_bytes(path)
+    text = decode_text(data, "standard input" if is_piped else path).rstrip("\0\x1a")
+    if "\0" in text:
+        raise InputError(f"{path} is damaged, or is not text: it holds a NUL byte.")
+    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
     return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
@@ -100,6 +122,7 @@ def _is_manifest(lines: Lines, columns: Sequence[str]) -> bool:
 
 def _from_manifest(path: Path, columns: Sequence[str]) -> Transcripts:
     from motet.core.data import read_manifest
+    from motet.core.data.manifests.forms import files_behind, locate
 
     if not (path.is_file() or path.is_dir()):
         raise InputError("A manifest can't be read from a pipe. Save it, or send `id text` lines.")
@@ -113,7 +136,8 @@ def _from_manifest(path: Path, columns: Sequence[str]) -> Transcripts:
         values = table[name].to_pylist() if name in table.column_names else []
         return dict(zip(table["id"].to_pylist(), map(_as_text, values), strict=False))
 
-    return Transcripts(str(path), by_id(column), by_id("speaker"))
+    files = [path, *files_behind(locate(path))]
+    return Transcripts(str(path), files, by_id(column), by_id("speaker"))
 
 
 def _as_text(value: object) -> str:
@@ -129,7 +153,7 @@ def _is_trn(lines: Lines) -> bool:
     return 2 * len(ids) > len(lines)
 
 
-def _trn_rows(lines: Lines, name: str) -> list[tuple[int, str, str]]:
+def _trn_rows(lines: Lines, name: str) -> Rows:
     rows = []
     for number, line in lines:
         if match := TRN_LINE.fullmatch(line.strip()):
@@ -142,28 +166,7 @@ def _trn_rows(lines: Lines, name: str) -> list[tuple[int, str, str]]:
     return rows
 
 
-def _id_first_rows(lines: Lines, ids: Collection[str]) -> list[tuple[int, str, str]]:
-    """An id ends at the first tab if all lines with text have one, else where a known id does."""
-    lines = [(number, line.strip()) for number, line in lines if not line.startswith("# ")]
-    is_tabbed = all("\t" in line or " " not in line for _, line in lines)
-    most_words = max((id.count(" ") + 1 for id in ids), default=1)
-
-    def split(line: str) -> tuple[str, str]:
-        if is_tabbed:
-            id, _, text = line.partition("\t")
-            if id[0] == id[-1] == '"':
-                id, text = (cell[1:-1].replace('""', '"') for cell in (id, text))
-            return id.strip(), text.strip()
-        for size in range(most_words, 1, -1):
-            if (id := " ".join(line.split(" ", size)[:size])) in ids:
-                return id, line[len(id) :]
-        id = line.split(maxsplit=1)[0]
-        return id, line[len(id) :].lstrip()
-
-    return [(number, *split(line)) for number, line in lines]
-
-
-def _by_id(rows: list[tuple[int, str, str]], name: str) -> dict[str, str]:
+def _by_id(rows: Rows, name: str) -> dict[str, str]:
     first_lines: dict[str, int] = {}
     for number, id, _ in rows:
         if first_lines.setdefault(id, number) != number:

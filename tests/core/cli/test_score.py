@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from motet.core.cli import main
+from motet.core.inference.formats import as_text
 from motet.core.metrics import Alignment
 from motet.core.metrics.analysis import bootstrap_interval
 
@@ -29,6 +30,12 @@ FORMS = {
     "packed.gz": gzip.compress(REFERENCE.encode()),
     "headless.tsv": each("{}\t{}"),
     "quoted.tsv": each('"{}"\t"{}"'),
+    "bars.txt": each("{}|{}"),
+    "spaced-bars.txt": each("{} | {}"),
+    "commas.txt": each('{},"{}"'),
+    "semicolons.txt": each("{};{}"),
+    "colons.txt": each("{}: {}"),
+    "capitals.trn": each("{1} ({0})").replace("ann", "ANN"),
     "decomposed.txt": REFERENCE.replace("é", "e\u0301"),
     "sclite.trn": ";; a comment\n" + each("{1} ({0})"),
     "sphinx.transcription": each("<s> {1} </s> ({0} -1234)"),
@@ -72,7 +79,7 @@ def test_it_agrees_with_jiwer_in_any_order_of_lines(scores, pairs, random):
     lines = [[f"u{number} {text}\n" for number, text in enumerate(side)] for side in sides]
     ours = scores(*("".join(random.sample(side, len(side))) for side in lines))
     theirs = jiwer.process_words(*sides)
-    assert ours["WER"] == pytest.approx(100 * theirs.wer)
+    assert ours["WER"] == (pytest.approx(100 * theirs.wer) if any(sides[0]) else None)
     for count in "substitutions", "deletions", "insertions":
         assert ours[count] == getattr(theirs, count)
 
@@ -127,6 +134,59 @@ def test_ids_with_spaces_and_remarks_in_brackets(scores):
     assert scores(manifest, lines, name="ref.csv")["WER"] == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("ref.csv", "file,text\nthe café.wav,yes\nthe  end.wav,no\n"),
+        ("ref.tsv", "the café\tyes\nthe  end\tno\n"),
+        ("ref.txt", "the café yes\nthe  end no\n"),
+        ("ref.txt", "the café|yes\nthe  end|no\n"),
+    ],
+)
+def test_it_reads_what_transcribe_prints_for_names_with_spaces(scores, name, reference):
+    printed = as_text("the cafe\u0301", "yes") + as_text("the  end", "no")
+    assert {"WER": 0, "words": 2}.items() <= scores(reference, printed, name=name).items()
+
+
+@pytest.mark.parametrize(
+    "ids", [("a|1", "a|2"), ("a:0.5-2", "b:1-3"), ("u", "U"), ("1", "1_2"), ("a,1", "a,2")]
+)
+def test_ids_that_look_like_more_stay_whole_and_apart(scores, ids):
+    result = scores("{} 2 x\n{} y z\n".format(*ids), "{1} y z\n{0} 2 w\n".format(*ids))
+    assert (result["errors"], result["words"], result["missing"]) == (1, 4, [])
+
+
+def test_a_bar_after_the_id_leaves_the_first_word_to_be_scored(scores):
+    assert scores("a|red fox\nb|blue hen\n", "a|bed fox\nb\n")["WER"] == 75
+
+
+def test_a_language_normalizes_by_its_rules(score, scores):
+    assert scores("u Iğdır İli\n", "u ığdır ili\n", "--language", "tr")["WER"] == 0
+    files = "u 我 喜欢 猫。\n", "u 我喜欢狗\n"
+    assert scores(*files, "--normalize")["CER"] == 25
+
+
+def test_empty_references_have_no_rate(score):
+    status, out, err = score("a\nb\n", "a\nb\n")
+    assert (status, out.split()[:2]) == (0, ["WER", "n/a"])
+    assert "all empty" in err
+
+
+@pytest.mark.parametrize(
+    ("reference", "target"),
+    [("data", "data/text"), ("data/wav.scp", "data/text"), ("data/text", "data/utt2spk")],
+)
+def test_alignments_never_replace_a_file_that_was_read(tmp_path, monkeypatch, reference, target):
+    monkeypatch.chdir(tmp_path)
+    files = {"data/text": "u yes\n", "data/wav.scp": "u u.wav\n", "data/utt2spk": "u ann\n"}
+    (tmp_path / "data").mkdir()
+    for name, text in {**files, "hyp": "u no\n"}.items():
+        (tmp_path / name).write_text(text)
+    assert main(["score", reference, "hyp"]) == 0
+    assert main(["score", reference, "hyp", "--alignments", target]) == 2
+    assert (tmp_path / target).read_text() == files[target]
+
+
 def test_all_alignments_go_to_a_file(score, tmp_path):
     score(REFERENCE, HYPOTHESIS, "--alignments", "wer.txt")
     assert (tmp_path / "wer.txt").read_text(encoding="utf-8").count("REF") == 4
@@ -140,9 +200,10 @@ def test_all_alignments_go_to_a_file(score, tmp_path):
         ("u1 a\n", [], "share no id: ref.txt has 'u1', and hyp.txt has 'ann-1'"),
         ("a (u1)\nb (u2)\nc\n", [], "line 3 doesn't end with its id"),
         ("u1\ta\t1.5\n", [], "more than two columns and no header"),
+        ("u1|a|A.\nu2|b|B.\n", [], "more than two columns and no header"),
         (bytes(range(256)), [], "motet: ref.txt "),
         ('{"id": "u1", "wav": "a.wav"}', [], "no column 'text'"),
-        (REFERENCE, ["--alignments", "hyp.txt"], "would overwrite hyp.txt"),
+        (REFERENCE, ["--alignments", "hyp.txt"], "hyp.txt is one of the inputs"),
     ],
 )
 def test_bad_input_gets_one_line(score, reference, flags, message):
