@@ -8,13 +8,17 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
-from motet.core.hub import HUB_ID
+from motet.core.hub import HUB_ID, download
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, sync, temporary_name
 
 FORMAT = 1
 DESCRIPTION, MODULES, WEIGHTS, CARD = "model.json", "model.yaml", "model.safetensors", "README.md"
 DRAFT = "model_draft"
+ASSET_FILES = (
+    *("tokenizer.model", "alphabet.json", "whisper_tokens.json", "whisper_prompt.json"),
+    *("labels.json", "decoder.json", "decoder.lm", "decoder.lm.gz", "decoder.words"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,14 +79,18 @@ def find_model(source: PathLike, with_code: bool = False) -> Path:
 def _download(repository: str, revision: str | None, with_code: bool) -> Path:
     absent = f"There is no model folder {repository}"
     try:
-        from huggingface_hub import hf_hub_download, snapshot_download
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import HfHubHTTPError
     except ImportError:
         raise InputError(f"{absent}. For a hub id: pip install huggingface_hub.") from None
     try:
         # The small file first, so that another toolkit's gigabytes are never fetched.
-        hf_hub_download(repository, DESCRIPTION, revision=revision)
+        download(repository, revision, [DESCRIPTION])
         ignored = None if with_code else "*.py"
-        return Path(snapshot_download(repository, revision=revision, ignore_patterns=ignored))
+        try:
+            return Path(snapshot_download(repository, revision=revision, ignore_patterns=ignored))
+        except HfHubHTTPError:  # A mirror may have no listing.
+            return download(repository, revision, [DESCRIPTION, MODULES, WEIGHTS, *ASSET_FILES])
     except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -7,9 +7,11 @@ import pytest
 import transformers
 from huggingface_hub import constants
 
+from motet.core import load_model
 from motet.core.pretrained import Alphabet, Wav2Vec2
 from motet.core.pretrained.sources import fetch
 from motet.utils.errors import InputError
+from tests.core.inference.tones import export_tones, say
 
 
 def test_a_hub_name_is_found_in_the_cache_without_a_network(wav2vec2, tmp_path, monkeypatch):
@@ -63,6 +65,11 @@ def test_a_mirror_needs_no_listing(wav2vec2, mirror, shard_size):
     shutil.copy(wav2vec2 / "vocab.json", mirror)
     assert len(Alphabet("owner/tiny")) == 32
     assert Wav2Vec2("owner/tiny", head=True).head[1].weight.equal(original.lm_head.weight)
+
+
+def test_a_motet_model_needs_no_listing_either(mirror, tmp_path):
+    export_tones(tmp_path, mirror)
+    assert load_model("owner/tones").transcribe(say("do re")[0]) == "do re"
 
 
 def test_a_saved_processor_decides_whether_audio_is_normalized(wav2vec2, tmp_path):
