@@ -49,11 +49,18 @@ class CTCRecognizer(Recognizer):
         return self.tokenizer.pieces[token].replace(WORD_START, " ")
 
     def _align(self, scores: Tensor, text: str) -> list[Span]:
-        """Times for a beam search's words, which are spread evenly if they have no alignment."""
-        tokens, words = self.tokenizer.encode(text), text.split()
+        """Times for a beam search's words, by their alignment if they have one."""
+        tokens = self.tokenizer.encode(text)
         repeats = len(tokens) - len(list(groupby(tokens)))
         if 0 < len(tokens) + repeats <= len(scores) and self.tokenizer.decode(tokens) == text:
             targets = torch.tensor([tokens])
             path, _ = forced_align(scores[None], targets, blank=self.tokenizer.blank_id)
             return self._spans(path[0])
-        return [(f" {word}", i / len(words), (i + 1) / len(words)) for i, word in enumerate(words)]
+        # Spread the letters evenly over the frames in which the model heard something.
+        heard = (scores.argmax(-1) != self.tokenizer.blank_id).nonzero().flatten().tolist()
+        frames = heard or range(len(scores))
+        places = (frames[index * len(frames) // len(text)] for index in range(len(text)))
+        return [
+            (" " * (index == 0) + letter, frame / len(scores), (frame + 1) / len(scores))
+            for index, (letter, frame) in enumerate(zip(text, places, strict=True))
+        ]

@@ -6,8 +6,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from motet.core.inference.transcript import Transcript, Word
+from motet.core.metrics.alignment import display_width
 
-LINE_LETTERS = 42
+LINE_COLUMNS = 42
 CUE_SECONDS = 6.0
 PAUSE_SECONDS = 0.8
 LINGER_SECONDS = 0.4
@@ -36,20 +37,20 @@ def as_srt(transcript: Transcript) -> str:
         f"{number}\n{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}\n"
         + cue.text.translate(inert).replace("-->", "--\u200b>")
         + "\n\n"
-        for number, cue in enumerate(_cues(transcript.words), start=1)
+        for number, cue in enumerate(_cues(transcript), start=1)
     )
 
 
 def as_vtt(transcript: Transcript) -> str:
     return "WEBVTT\n\n" + "".join(
         f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}\n{html.escape(cue.text, False)}\n\n"
-        for cue in _cues(transcript.words)
+        for cue in _cues(transcript)
     )
 
 
-def _cues(words: Sequence[Word]) -> Iterator[Word]:
+def _cues(transcript: Transcript) -> Iterator[Word]:
     """At most two lines, broken at pauses. Each stays a moment after its last word."""
-    first = 0
+    words, first = list(_with_spaces(transcript)), 0
     for index, word in enumerate(words):
         following = words[index + 1] if index + 1 < len(words) else None
         if following and (
@@ -60,13 +61,32 @@ def _cues(words: Sequence[Word]) -> Iterator[Word]:
             continue
         end = word.end + LINGER_SECONDS
         end = max(word.end, min(end, following.start)) if following else end
-        yield Word("\n".join(_lines(words[first : index + 1])), words[first].start, end)
+        start = words[first].start
+        yield Word(
+            "\n".join(_lines(words[first : index + 1])), start, min(end, start + CUE_SECONDS)
+        )
         first = index + 1
 
 
+def _with_spaces(transcript: Transcript) -> Iterator[Word]:
+    """Each word with the space before it, which some scripts don't have."""
+    place = 0
+    for word in transcript.words:
+        space = " " * transcript.startswith(" ", place)
+        place += len(space + word.text)
+        yield word._replace(text=space + word.text)
+
+
 def _lines(words: Sequence[Word]) -> list[str]:
-    text = " ".join(word.text for word in words)
-    return textwrap.wrap(text, LINE_LETTERS, break_on_hyphens=False)
+    lines: list[str] = []
+    for word in words:
+        if lines and display_width(lines[-1] + word.text) <= LINE_COLUMNS:
+            lines[-1] += word.text
+        elif display_width(text := word.text.lstrip()) <= LINE_COLUMNS:
+            lines.append(text)
+        else:
+            lines += textwrap.wrap(text, LINE_COLUMNS, break_on_hyphens=False)
+    return lines
 
 
 def _clock(seconds: float, mark: str) -> str:

@@ -33,6 +33,11 @@ class Seq2SeqRecognizer(Recognizer):
         words = []
         for signal, row, count, ids in zip(signals, encoded, frames.tolist(), found, strict=True):
             seconds = len(signal) / self.sample_rate
-            times = [min(t, seconds) for t in model.align(row, count, tokenizer.prompt, ids)]
-            words.append([Word(text, times[a], times[b]) for text, a, b in tokenizer.spans(ids)])
+            times = model.time_tokens(row, count, tokenizer.prompt, ids)
+            words.append(
+                [
+                    Word(text, min(times[first][0], seconds), min(times[stop - 1][1], seconds))
+                    for text, first, stop in tokenizer.spans(ids)
+                ]
+            )
         return words

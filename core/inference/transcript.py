@@ -1,12 +1,17 @@
 """Recognized text with its times, and joining the text of overlapping chunks."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from motet.core.text.scripts import can_break
+
 # Two chunks that hear one piece of text place it at most this far apart.
 AGREEMENT_SECONDS = 0.15
+# No word has a longer silence inside it.
+LONGEST_GAP_SECONDS = 1.0
 
 
 class Word(NamedTuple):
@@ -28,19 +33,42 @@ class Transcript(str):
 
     @classmethod
     def of(cls, pieces: Iterable[Word]) -> "Transcript":
-        """Pieces are tokens or whole words. White space in their text is what separates words."""
-        words: list[Word] = []
-        is_open = False
+        """Pieces are tokens or whole words. White space in their text is what separates words.
+
+        In a script without spaces each piece is a word, with the marks that belong to it.
+        """
+        groups: list[list[Word]] = []
+        parts, written = [], ""
         for text, start, end in pieces:
             for part in re.findall(r"\s+|\S+", text):
-                if is_open and not part.isspace():
-                    words[-1] = Word(words[-1].text + part, words[-1].start, round(end, 3))
-                elif not part.isspace():
-                    words.append(Word(part, round(start, 3), round(end, 3)))
-                is_open = not part.isspace()
-        transcript = cls(" ".join(word.text for word in words))
-        transcript.words = words
+                parts.append(part)
+                if part.isspace():
+                    written = ""
+                    continue
+                if not written or can_break(written, part):
+                    groups.append([])
+                    written = ""
+                groups[-1].append(Word(part, start, end))
+                written += part
+        transcript = cls(" ".join("".join(parts).split()))
+        transcript.words = list(map(_word_of, groups))
         return transcript
+
+
+def _word_of(pieces: list[Word]) -> Word:
+    """A model may write punctuation, or a word's first letter, anywhere in the pause beside it.
+
+    So the times are those of the longest run of letters that follow each other closely.
+    """
+    spoken = [p for p in pieces if any(unicodedata.category(c)[0] != "P" for c in p.text)]
+    runs: list[list[Word]] = []
+    for piece in spoken or pieces:
+        if not runs or piece.start - runs[-1][-1].end > LONGEST_GAP_SECONDS:
+            runs.append([])
+        runs[-1].append(piece)
+    run = max(reversed(runs), key=lambda run: sum(len(piece.text) for piece in run))
+    text = "".join(piece.text for piece in pieces)
+    return Word(text, round(run[0].start, 3), round(run[-1].end, 3))
 
 
 def join(pieces: list[Word], following: Sequence[Word], start: float, end: float) -> None:

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# The least share of a token's attention that a frame of 20 ms has while the token is said.
+LEAST_ATTENTION = 0.005
+
 
 @contextmanager
 def cross_attention(layers: Any, heads: Sequence[Sequence[int]]) -> Iterator[list[Tensor]]:
@@ -29,22 +32,30 @@ def cross_attention(layers: Any, heads: Sequence[Sequence[int]]) -> Iterator[lis
         scores.append(queries @ keys.T * size**-0.5)
 
 
-def token_boundaries(scores: Tensor) -> list[int]:
-    """Deal the frames out to the tokens in order, and return the frame at which each starts.
+def token_spans(scores: Tensor) -> list[tuple[int, int]]:
+    """Give each token, in order, the run of frames that it attends to: its start and its end.
 
-    `scores` is `[heads, tokens, frames]`. The silence before the first token goes to none.
+    `scores` is `[heads, tokens, frames]`, and its last token, the text's end, gets no span.
+    Frames that no token attends to are pauses, and go to none.
     """
-    weights = scores.float().softmax(-1).cpu()
-    spread, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
-    claims = ((weights - mean) / (spread + 1e-9)).mean(0)
+    frames = scores.shape[2]
+    claims = scores.float().softmax(-1).mean(0).cpu() - max(LEAST_ATTENTION, 1 / frames)
     totals = torch.nn.functional.pad(claims.cumsum(1), (1, 0))
-    # best[f] is the most that the tokens so far can claim, if the last one ends at frame f.
-    best, starts = torch.zeros(totals.shape[1]), []
+    # best[f] is the most that the tokens so far can claim of the frames before f.
+    best, choices = torch.zeros(frames + 1), []
     for total in totals:
-        best, start = (best - total).cummax(0)
-        best = best + total
-        starts.append(start)
-    frames = [claims.shape[1]]
-    for start in reversed(starts):
-        frames.append(int(start[frames[-1]]))
-    return frames[:0:-1]
+        best, starts = (best - total).cummax(0)
+        best, ends = (best + total).cummax(0)
+        choices.append((starts, ends))
+    spans, start = [], frames
+    for starts, ends in reversed(choices):
+        end = int(ends[start])
+        start = int(starts[end])
+        spans.append((start, end))
+    return spans[:0:-1]
+
+
+def token_boundaries(scores: Tensor) -> list[int]:
+    """The frame at which each token starts, and the one at which the last ends."""
+    spans = token_spans(scores)
+    return [*(start for start, _ in spans), spans[-1][1] if spans else 0]

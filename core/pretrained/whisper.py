@@ -11,7 +11,7 @@ from motet.core.dsp import melscale_fbanks
 from motet.core.nn import check_lengths, length_mask, zero_padding
 from motet.core.pretrained.base import Pretrained, Settings
 from motet.core.pretrained.sources import fetch, library, read_json
-from motet.core.pretrained.timing import cross_attention, token_boundaries
+from motet.core.pretrained.timing import cross_attention, token_boundaries, token_spans
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
@@ -122,12 +122,22 @@ class Whisper(Pretrained):
 
     def align(self, encoded: Tensor, frames: int, prompt: list[int], ids: list[int]) -> list[float]:
         """The seconds at which each of one utterance's `ids` starts, and at which the last ends."""
+        scores = self._attention(encoded, frames, prompt, ids)
+        return [frame / FRAMES_A_SECOND for frame in token_boundaries(scores)]
+
+    def time_tokens(
+        self, encoded: Tensor, frames: int, prompt: list[int], ids: list[int]
+    ) -> list[tuple[float, float]]:
+        """Like `align`, but with a start and an end for each id, and pauses between them."""
+        spans = token_spans(self._attention(encoded, frames, prompt, ids))
+        return [(start / FRAMES_A_SECOND, end / FRAMES_A_SECOND) for start, end in spans]
+
+    def _attention(self, encoded: Tensor, frames: int, prompt: list[int], ids: list[int]) -> Tensor:
         tokens = torch.tensor([[*prompt, *ids]], device=encoded.device)
         with cross_attention(self.model.model.decoder.layers, self.alignment_heads) as scores:
             self._decode(encoded[None], tokens)
         # The place before a token is the one that listens for it.
-        listening = torch.stack(scores)[:, len(prompt) - 1 :, :frames]
-        return [frame / FRAMES_A_SECOND for frame in token_boundaries(listening)]
+        return torch.stack(scores)[:, len(prompt) - 1 :, :frames]
 
     def _decode(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         decoder = self.model.model.decoder

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from motet.core.pretrained.sources import fetch, library, read_json
+from motet.utils.distributed import gather
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, write_json, write_text
 
@@ -23,6 +24,8 @@ class WhisperTokenizer:
     know is left out of the prompt, and English-only models never have one.
     """
 
+    _is_renamed = False
+
     def __init__(self, source: PathLike, language: str) -> None:
         folder = fetch(source, weights=False)
         whisper = library("transformers.models.whisper.tokenization_whisper")
@@ -31,6 +34,7 @@ class WhisperTokenizer:
             raise InputError(f"{source} holds no Whisper tokenizer. Name the original model.")
         name = str(language).lower()
         code = whisper.TO_LANGUAGE_CODE.get(name, name.replace("_", "-").partition("-")[0])
+        self._is_renamed = code in WHISPER_CODES
         code = WHISPER_CODES.get(code, code)
         if not read_json(folder / "generation_config.json").get("is_multilingual", True):
             task = []
@@ -67,6 +71,17 @@ class WhisperTokenizer:
         except Exception as error:  # The library raises nothing more specific.
             raise InputError(f"Can't read a tokenizer from {path}: {error!r}.") from None
         return tokenizer
+
+    def keep_older_prompt(self, folder: PathLike) -> None:
+        """Go on with the prompt saved in `folder` if Motet 0.1 left this language out of it.
+
+        That release didn't know the standard codes in `WHISPER_CODES`. Every rank calls this.
+        """
+        if self._is_renamed:
+            older = [START, "<|transcribe|>", "<|notimestamps|>"]
+            if older in gather(read_json(Path(folder) / PROMPT_FILE).get("tokens")):
+                logger.info("The prompt names no language, as when this run began.")
+                self._define(self._definition, older)
 
     def save(self, folder: PathLike) -> None:
         write_text(Path(folder) / FILE_NAME, self._definition)

@@ -1,13 +1,16 @@
 """Speech recognition with an encoder and a decoder, such as Whisper's."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from motet.core.inference.folder import DRAFT
 from motet.core.nn import length_mask, run_chain
+from motet.core.pretrained import WhisperTokenizer
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits
 from motet.core.training.position import Stage
@@ -35,6 +38,8 @@ class Seq2SeqBrain(RecognitionBrain):
                 f"{cls.__name__} needs a motet.core.pretrained.Whisper as the last of its modules, "
                 "and a WhisperTokenizer as its tokenizer."
             )
+        if isinstance(tokenizer, WhisperTokenizer):
+            tokenizer.keep_older_prompt(Path(hparams["output_folder"], DRAFT))
         most_tokens = model.max_tokens
         _keep_what_fits(splits, tokenizer, model.window_seconds, most_tokens)
 

@@ -6,7 +6,7 @@ import transformers
 
 from motet.core.inference import export_model, load_model
 from motet.core.pretrained import Whisper, WhisperTokenizer
-from motet.core.pretrained.timing import cross_attention, token_boundaries
+from motet.core.pretrained.timing import cross_attention, token_boundaries, token_spans
 from motet.utils.errors import InputError
 from tests.recipes import tiny
 
@@ -69,6 +69,16 @@ def test_tokens_start_where_the_attention_moves_to_them():
     assert token_boundaries(scores) == [3, 7, 12]
 
 
+def test_pauses_go_to_no_token():
+    spans = [(700, 715), (715, 730), (1100, 1120)]
+    scores = torch.randn(2, 4, 1500, generator=torch.Generator().manual_seed(0)) / 2
+    for token, (start, end) in enumerate([*spans, (1490, 1500)]):
+        scores[:, token, start:end] = 6
+    scores[:, 0, :700] += 1  # The first token listens to the silence more than the others do.
+    assert token_spans(scores) == spans
+    assert token_spans(scores[:, -1:]) == []
+
+
 def test_the_tokenizer_writes_any_text_and_survives_workers(whisper):
     tokenizer = pickle.loads(pickle.dumps(WhisperTokenizer(whisper, "en")))
     ids = tokenizer.encode("ɛnyɛ  <|de|> 语")
@@ -87,3 +97,10 @@ def test_standard_language_codes_become_whispers_own(tmp_path):
     source = tiny.make_whisper(tmp_path, languages=("jw", "no", "tl"))
     codes = "jv", "nb_NO", "fil"
     assert [WhisperTokenizer(source, code).prompt[1] for code in codes] == [258, 259, 260]
+
+    WhisperTokenizer(source, "unknown").save(tmp_path / "begun")
+    for code, is_kept in ("jv", True), ("jw", False):
+        tokenizer = WhisperTokenizer(source, code)
+        tokenizer.keep_older_prompt(tmp_path / "begun")
+        stored = WhisperTokenizer.load(tmp_path / "begun")
+        assert (tokenizer.fingerprint == stored.fingerprint) == is_kept
