@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
@@ -85,12 +85,12 @@ def _download(repository: str, revision: str | None, with_code: bool) -> Path:
         raise InputError(f"{absent}. For a hub id: pip install huggingface_hub.") from None
     try:
         # The small file first, so that another toolkit's gigabytes are never fetched.
-        download(repository, revision, [DESCRIPTION])
-        ignored = None if with_code else "*.py"
-        try:
-            return Path(snapshot_download(repository, revision=revision, ignore_patterns=ignored))
-        except HfHubHTTPError:  # A mirror may have no listing.
-            return download(repository, revision, [DESCRIPTION, MODULES, WEIGHTS, *ASSET_FILES])
+        folder = download(repository, revision, [DESCRIPTION, MODULES, WEIGHTS, *ASSET_FILES])
+        # Only a listing names the rest, such as the author's code, and a mirror may have none.
+        with suppress(HfHubHTTPError):
+            ignored = None if with_code else "*.py"
+            snapshot_download(repository, revision=revision, ignore_patterns=ignored)
+        return folder
     except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from typing import Any
 
 import sentencepiece
 
@@ -13,7 +14,7 @@ BLANK, UNKNOWN = "⟨blank⟩", "⟨unk⟩"
 DEFAULT_SIZE = 256
 MOST_WORDS_IN_A_COMMAND = 5
 # By default a piece ends at an apostrophe, at a digit, and after 16 letters.
-WHOLE_WORDS = {
+WHOLE_WORDS: dict[str, Any] = {
     "split_by_unicode_script": False,
     "split_by_number": False,
     "max_sentencepiece_length": 32,
