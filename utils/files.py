@@ -6,13 +6,16 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 PathLike = str | os.PathLike[str]
+ReplacementCheck = Callable[[Path, Path], bool]
 CHUNK_BYTES = 1 << 23
+_checks: ContextVar[tuple[ReplacementCheck, ...]] = ContextVar("replacement checks", default=())
 
 
 def temporary_name(path: Path) -> Path:
@@ -50,8 +53,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     try:
         yield temporary
         sync(temporary)
-        _copy_permissions(target, temporary)
-        temporary.replace(target)
+        copy_permissions(target, temporary)
+        if all(check(target, temporary) for check in _checks.get()):
+            temporary.replace(target)
     except OSError as error:
         if error.filename in (temporary, str(temporary)):
             raise OSError(error.errno, error.strerror, str(given)) from None
@@ -61,13 +65,23 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def checking_replacements(check: ReplacementCheck) -> Iterator[None]:
+    """In the block, `atomic_path` writes a file only if `check(file, new_file)` is true."""
+    token = _checks.set((*_checks.get(), check))
+    try:
+        yield
+    finally:
+        _checks.reset(token)
+
+
 def is_stream(path: Path) -> bool:
     """Whether the path is a pipe, a device or an open descriptor, such as /dev/stdout."""
     is_descriptor = path.parent in map(Path, ("/dev", "/dev/fd", "/proc/self/fd"))
     return path.exists() and not path.is_dir() and (is_descriptor or not path.is_file())
 
 
-def _copy_permissions(source: Path, target: Path) -> None:
+def copy_permissions(source: Path, target: Path) -> None:
     # There may be no source yet, and some disks have neither modes nor groups.
     with suppress(OSError):
         shutil.copymode(source, target)

@@ -32,17 +32,23 @@ class WrittenFiles:
 
     def __contains__(self, path: Path) -> bool:
         """Whether Motet wrote this file, and nobody has changed it since."""
-        return bool(self._lines) and path.is_file() and self._line(path) in self._lines
+        checksums = self._checksums.get(self._name(path))
+        return bool(checksums and path.is_file() and sha256_of(path) in checksums)
+
+    def lists(self, path: Path) -> bool:
+        """Whether Motet ever wrote a file of this name."""
+        return self._name(path) in self._checksums
 
     def add(self, path: Path, content: Path | None = None) -> None:
         """Note a file that Motet has written, or is about to replace by `content`."""
-        if (line := self._line(path, content)) not in self._lines:
-            self._lines.add(line)
+        name, checksum = self._name(path), sha256_of(content or path)
+        if checksum not in self._checksums.setdefault(name, set()):
+            self._checksums[name].add(checksum)
             # A file that is missing from the record is merely kept the next time.
             with suppress(OSError):
                 self._record.parent.mkdir(parents=True, exist_ok=True)
-                with self._record.open("ab") as record:
-                    record.write(line + b"\n")
+                with self._record.open("a") as record:
+                    record.write(f"{checksum} {name}\n")
 
     @contextmanager
     def writing(self, path: Path, force: bool = False) -> Iterator[Path]:
@@ -59,13 +65,16 @@ class WrittenFiles:
             self.add(path, temporary)
 
     @cached_property
-    def _lines(self) -> set[bytes]:
-        with suppress(OSError):
-            return set(self._record.read_bytes().splitlines())
-        return set()
+    def _checksums(self) -> dict[str, set[str]]:
+        checksums: dict[str, set[str]] = {}
+        with suppress(OSError, ValueError):
+            for line in self._record.read_text().splitlines():
+                checksum, _, name = line.partition(" ")
+                checksums.setdefault(name, set()).add(checksum)
+        return checksums
 
-    def _line(self, path: Path, content: Path | None = None) -> bytes:
-        return f"{sha256_of(content or path)} {os.path.relpath(path, self.folder)!a}".encode()
+    def _name(self, path: Path) -> str:
+        return ascii(os.path.relpath(path, self.folder))
 
 
 def refuse_inputs(

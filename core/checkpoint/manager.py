@@ -10,7 +10,7 @@ from motet.core.checkpoint import catalog
 from motet.core.checkpoint.catalog import Checkpoint, Goal, Ranking
 from motet.core.checkpoint.contents import Contents
 from motet.core.checkpoint.disk_store import DiskStore
-from motet.core.runs.folder import set_aside
+from motet.core.runs.contents import set_aside
 from motet.utils.distributed.disks import find_disks
 from motet.utils.distributed.job import current_job
 from motet.utils.errors import InputError, did_you_mean

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from motet.core.checkpoint.contents import Contents, OnDevice, Stored
 from motet.utils.distributed.job import Job
 from motet.utils.errors import InputError
+from motet.utils.internals import copy_module_versions
 
 # Where ranks hold different states, `NAME` is rank 0's and `NAME@ranks` lists those of the rest.
 OTHER_RANKS = "@ranks"
@@ -85,7 +86,7 @@ def load_into(target: Any, state: Any, name: str) -> None:
             )
         state = OrderedDict(state)
         # Without its version numbers, a module would convert the state as if it were ancient.
-        state._metadata = getattr(current, "_metadata", None)
+        copy_module_versions(current, state)
     target.load_state_dict(state)
     if isinstance(target, Optimizer):
         _match_layouts(target)

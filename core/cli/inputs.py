@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from motet.core.cli.terminal import warn
 from motet.utils.errors import InputError
+from motet.utils.outputs import WrittenFiles
 
 T = TypeVar("T")
 
@@ -31,12 +32,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust_code", action="store_true", help="let the model run its own code")
 
 
-def open_model(args: argparse.Namespace, method: str) -> Any:
-    """The model that the arguments name, which must be one that has this method."""
+def open_model(args: argparse.Namespace, method: str | None = None) -> Any:
+    """The model that the arguments name, which must have `method` if one is given."""
     from motet.core.inference import load_model
 
     model = load_model(args.model, device=args.device, trust_code=args.trust_code)
-    if not hasattr(model, method):
+    if method and not hasattr(model, method):
         raise InputError(f"{args.model} is a {model.title.lower()}, which can't {method}.")
     for name in ("batch_seconds", "chunk_seconds"):
         if (value := getattr(args, name)) is not None:
@@ -47,14 +48,20 @@ def open_model(args: argparse.Namespace, method: str) -> Any:
 class Inputs:
     """Recordings from files, folders and manifests. A bad one is reported, and the rest go on."""
 
-    def __init__(self, paths: Sequence[Path], data_root: Path | None) -> None:
+    def __init__(
+        self, paths: Sequence[Path], data_root: Path | None, results: WrittenFiles | None = None
+    ) -> None:
+        """`results` are the command's earlier outputs, which a folder around them doesn't list."""
         self.paths, self.failures = paths, 0
         found = []
         for path in paths:
             try:
-                found += _listed_in(path, data_root)
+                listed = _listed_in(path, data_root)
+                if results and path.resolve() in results.folder.resolve().parents:
+                    listed = [item for item in listed if Path(str(item.audio)) not in results]
+                found += listed
             except InputError as error:
-                self._fail(str(error))
+                self.fail(str(error))
         self.items = _with_distinct_ids(found)
 
     @property
@@ -65,19 +72,21 @@ class Inputs:
     def exit_status(self) -> int:
         return 1 if self.failures else 0
 
-    def protect_from(self, outputs: Iterable[Path]) -> None:
-        """Refuse to write over a manifest or a recording."""
+    def paths_read(self, model: str) -> Iterator[Path]:
+        """The files and folders that the command reads, which no output may replace."""
+        from motet.core.data.manifests import forms
         from motet.core.data.segment import Segment
+        from motet.core.inference.folder import DESCRIPTION
 
-        if not (existing := [output for output in outputs if output.exists()]):
-            return
-        own = {path.resolve() for path in self.paths}
+        folders = Path(model), Path(model, "model")
+        yield from (folder for folder in folders if (folder / DESCRIPTION).exists())
         for audio in self.audios:
             with suppress(InputError):  # It is reported in its turn.
-                own.add(Path(Segment.of(audio).file).resolve())
-        for output in existing:
-            if output.resolve() in own:
-                raise InputError(f"{output} is one of the inputs. Choose another --output.")
+                yield Path(Segment.of(audio).file)
+        for path in self.paths:
+            yield path
+            with suppress(InputError):
+                yield from forms.files_behind(forms.locate(path))
 
     def paired_with(self, results: Iterable[T | InputError]) -> Iterator[tuple[str, T]]:
         """Each id with its result, and a progress bar if the results go elsewhere."""
@@ -88,11 +97,12 @@ class Inputs:
         for result, item in zip(bar, self.items, strict=True):
             if isinstance(result, InputError):
                 bar.clear()
-                self._fail(f"{item.id}: {result}")
+                self.fail(f"{item.id}: {result}")
             else:
                 yield item.id, result
 
-    def _fail(self, message: str) -> None:
+    def fail(self, message: str) -> None:
+        """Report a recording that gets no result."""
         self.failures += 1
         warn(message)
 
@@ -100,6 +110,16 @@ class Inputs:
 def file_name(name: str) -> str:
     """An id comes from a manifest, and must not lead out of the folder."""
     return "".join(quote(letter, safe="") if letter in "/\\%\0" else letter for letter in name)
+
+
+def is_manifest(path: Path) -> bool:
+    """Whether a file has a manifest's suffix, and lists audio."""
+    from motet.core.data.manifests.folders import MANIFEST_SUFFIXES
+
+    with suppress(InputError):
+        is_named_so = path.suffix.lower() in (*MANIFEST_SUFFIXES, ".scp")
+        return is_named_so and path.is_file() and bool(_listed_in(path, None))
+    return False
 
 
 def _listed_in(path: Path, data_root: Path | None) -> list[Input]:

@@ -3,14 +3,16 @@
 import argparse
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
-from motet.core.cli.inputs import Inputs, add_model_arguments, file_name, open_model
+from motet.core.cli.inputs import Inputs, add_model_arguments, file_name, is_manifest, open_model
 from motet.core.cli.terminal import printable
 from motet.core.inference import formats
 from motet.core.inference.transcript import Transcript
 from motet.utils.errors import InputError
-from motet.utils.files import atomic_path, write_text
+from motet.utils.files import is_stream
+from motet.utils.outputs import WrittenFiles, check_text_output, refuse_inputs, text_output
 
 LINES = {"text": formats.as_text, "ctm": formats.as_ctm}
 SUBTITLES = {"srt": formats.as_srt, "vtt": formats.as_vtt}
@@ -27,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, help="a file; or for subtitles, a folder that gets one each"
     )
+    parser.add_argument(
+        "--force", action="store_true", help="replace subtitles in that folder that were edited"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,30 +39,48 @@ def run(args: argparse.Namespace) -> int:
     suffix = output.suffix[1:].lower() if output else ""
     form = args.format or (suffix if suffix in FORMATS else "text")
     inputs = Inputs(args.inputs, args.data_root)
-    is_folder = form in SUBTITLES and output is not None and suffix != form
-    if form in SUBTITLES and not is_folder and len(inputs.items) > 1:
+    if output and form in SUBTITLES and suffix != form and not is_stream(output):
+        _write_subtitles(args, inputs, output, form)
+    elif form in SUBTITLES and len(inputs.items) > 1:
         raise InputError(f"Each recording needs an .{form} file of its own. Pass --output FOLDER.")
-    if output and not is_folder:
-        if output.is_dir():
-            raise InputError(f"{output} is a folder, and this format is one file. Name that file.")
-        inputs.protect_from([output])
-    if not inputs.items:
-        return inputs.exit_status
-    results = inputs.paired_with(open_model(args, "transcribe").transcribe_each(inputs.audios))
-    if output is None:
-        for text in _formatted(results, form):
+    elif output:
+        _write_file(args, inputs, output, form)
+    elif inputs.items:
+        for text in _formatted(_transcribe(args, inputs), form):
             print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
-    elif is_folder:
-        output.mkdir(parents=True, exist_ok=True)
-        for name, transcript in results:
-            write_text(output / f"{file_name(name)}.{form}", SUBTITLES[form](transcript))
-    else:
-        with (
-            atomic_path(output) as temporary,
-            temporary.open("w", encoding="utf-8", errors="backslashreplace") as file,
-        ):
-            file.writelines(_formatted(results, form))
     return inputs.exit_status
+
+
+def _transcribe(args: argparse.Namespace, inputs: Inputs) -> Iterator[tuple[str, Transcript]]:
+    if not inputs.items:
+        return iter(())
+    return inputs.paired_with(open_model(args, "transcribe").transcribe_each(inputs.audios))
+
+
+def _write_file(args: argparse.Namespace, inputs: Inputs, output: Path, form: str) -> None:
+    check_text_output(output, inputs.paths_read(args.model))
+    # As after `-o sheets/*.csv`, where the shell puts the first input in the output's place.
+    if output not in WrittenFiles(output.parent) and is_manifest(output):
+        raise InputError(f"{output} is a manifest, so --output won't replace it.")
+    results = _transcribe(args, inputs)
+    # If every input fails, an older output stays.
+    if first := next(results, None):
+        with text_output(output) as file:
+            file.writelines(_formatted(chain([first], results), form))
+
+
+def _write_subtitles(args: argparse.Namespace, inputs: Inputs, folder: Path, form: str) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. --output takes a folder, or a name with .{form}.")
+    paths = {item.id: folder / f"{file_name(item.id)}.{form}" for item in inputs.items}
+    refuse_inputs(paths.values(), filter(Path.is_file, inputs.paths_read(args.model)))
+    written = WrittenFiles(folder)
+    for name, transcript in _transcribe(args, inputs):
+        try:
+            with written.writing(paths[name], args.force) as temporary:
+                temporary.write_text(SUBTITLES[form](transcript), encoding="utf-8")
+        except InputError as error:
+            inputs.fail(str(error))
 
 
 def _formatted(results: Results, form: str) -> Iterator[str]:

@@ -29,7 +29,7 @@ def _rows(scores: Mapping[str, Any], prefix: str) -> Iterator[str]:
     for name, value in scores.items():
         if isinstance(value, Mapping):
             yield from _rows(value, f"{prefix}{name} ")
-        else:
+        elif value is not None:  # A score that couldn't be measured is stored as null.
             shown = f"{value:.4g}" if isinstance(value, float) else value
             yield f"| {_cell(prefix + name)} | {_cell(shown)} |"
 

@@ -21,6 +21,11 @@ FORMATS = (".wav", ".flac", ".ogg", ".mp3")
 SAMPLES_AT_ONCE = 1 << 16
 
 
+def check_format(output: Path) -> None:
+    if output.suffix.lower() not in FORMATS:
+        raise InputError(f"Can't write {output}: its name must end in {', '.join(FORMATS)}.")
+
+
 class Enhancer(Model):
     """In each method, `sample_rate` is that of arrays and tensors, and the model's by default."""
 
@@ -42,8 +47,7 @@ class Enhancer(Model):
 
     def enhance_file(self, audio: Audio, output: PathLike, sample_rate: int | None = None) -> None:
         """Write the enhanced recording as it is computed, in memory that doesn't grow with it."""
-        if Path(output).suffix.lower() not in FORMATS:
-            raise InputError(f"Can't write {output}: its name must end in {', '.join(FORMATS)}.")
+        check_format(Path(output))
         recording = Recording(audio, self.sample_rate, sample_rate)
         try:
             with (

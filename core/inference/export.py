@@ -22,12 +22,13 @@ from motet.core.inference.folder import (
     MODULES,
     WEIGHTS,
     Description,
-    new_model_folder,
 )
 from motet.core.inference.loading import build_modules, check_description, model_class
+from motet.core.inference.replacing import new_model_folder
 from motet.core.inference.safety import UntrustedError, check_untrusted
 from motet.core.inference.weights import first_difference, save_weights
 from motet.core.nn.chain import takes_lengths
+from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import as_json
 from motet.utils.distributed.disks import find_disks
 from motet.utils.errors import InputError
@@ -56,6 +57,10 @@ def export_model(
     is a draft for `motet export` to complete from a checkpoint.
     """
     target, parts, extras = Path(folder), nn.ModuleDict(dict(modules.items())), assets or {}
+    if RunFolder.active and RunFolder.active.is_only_scored and RunFolder.covers(target):
+        if weights:
+            logger.info("--test_only leaves %s as it is. `motet export` writes a model.", target)
+        return
     description = Description(
         task,
         int(sample_rate),

@@ -1,16 +1,14 @@
 """The layout of a model folder, and finding one by its path or hub id."""
 
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
 from motet.core.hub import HUB_ID, download
 from motet.utils.errors import InputError
-from motet.utils.files import PathLike, sync, temporary_name
+from motet.utils.files import PathLike
 
 FORMAT = 1
 DESCRIPTION, MODULES, WEIGHTS, CARD = "model.json", "model.yaml", "model.safetensors", "README.md"
@@ -96,25 +94,3 @@ def _download(repository: str, revision: str | None, with_code: bool) -> Path:
         raise InputError(
             f"{absent}, and the hub gave no Motet model by that id: {reason}"
         ) from None
-
-
-@contextmanager
-def new_model_folder(target: Path) -> Iterator[Path]:
-    """Yield an empty folder, which replaces `target` if the block succeeds."""
-    target = target.resolve()
-    is_free = not target.exists() or (target.is_dir() and not any(target.iterdir()))
-    if not is_free and not all((target / name).is_file() for name in (DESCRIPTION, MODULES)):
-        raise InputError(f"{target} exists and is not a model. Choose another folder.")
-    fresh, old = temporary_name(target), temporary_name(target)
-    fresh.mkdir(parents=True)
-    try:
-        yield fresh
-        for path in (*fresh.rglob("*"), fresh):
-            sync(path)
-        if target.exists():
-            target.rename(old)
-        fresh.rename(target)
-        sync(target.parent)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(fresh, ignore_errors=True)

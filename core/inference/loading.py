@@ -101,7 +101,10 @@ def _importable(folder: Path) -> Iterator[None]:
                 file,
             )
     sys.path.insert(0, entry := str(folder.resolve()))
+    # No __pycache__ is left in the model's folder.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
     finally:
+        sys.dont_write_bytecode = before
         sys.path.remove(entry)

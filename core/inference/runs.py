@@ -9,8 +9,9 @@ from motet.core.checkpoint.contents import Stored
 from motet.core.checkpoint.pretrainer import find_whole, module_weights
 from motet.core.config.document import Document
 from motet.core.inference.export import complete, needs_trust
-from motet.core.inference.folder import DRAFT, MODULES, Description, file_in, new_model_folder
+from motet.core.inference.folder import DRAFT, MODULES, Description, file_in
 from motet.core.inference.loading import build_modules
+from motet.core.inference.replacing import new_model_folder
 from motet.core.inference.weights import first_difference
 from motet.utils.errors import InputError
 

@@ -1,67 +1,65 @@
 """A run's output folder on every disk of the job: its lock, its log and its status."""
 
-import json
 import logging
 import os
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+from motet.core.runs import contents
+from motet.core.runs.contents import ENVIRONMENT, LOG, RECIPE, STATUS, TESTS
 from motet.utils.distributed.disks import Disks, find_disks
 from motet.utils.distributed.job import current_job
 from motet.utils.ending import JobVerdict, ending
 from motet.utils.errors import JobError
-from motet.utils.files import write_json, write_text
+from motet.utils.files import checking_replacements, write_json, write_text
 from motet.utils.locks import FolderLock
 from motet.utils.logs import LogFile
+from motet.utils.outputs import WrittenFiles, same_content
 
 logger = logging.getLogger(__name__)
 
-STATUS = "status.json"
-# What is not named here, such as prepared data, stays in place on a restart.
-RUN_FILES = (
-    "checkpoints",
-    "model",
-    "model_draft",
-    "hyperparams.yaml",
-    "env.json",
-    "log.txt",
-    STATUS,
-    "metrics.jsonl",
-    "timings.jsonl",
-    "profile.txt",
-    "profile.json",
-    "wer_*.txt",
-    "predictions_*.jsonl",
-    "classes_*.json",
-    "examples",
-)
-# A start that trains nothing, such as --test_only, leaves these true.
+# A start that trains nothing leaves these fields of the status true.
 LASTING_STATUS = ("epoch", "epochs", "optimizer_step", "best")
+NEEDED_BY_A_RUN = (*contents.RECORDS, *contents.TEST_RESULTS, "model/model.json", "model_draft/*")
 
 
 class RunFolder:
-    """Making one is a collective. It is the process's until another is made or the process ends."""
+    """The folder that this process's run writes to, until another is opened or the process ends.
+
+    Opening one is a collective. `recipe` is the YAML that is being run, which may lie in it.
+    """
 
     active: ClassVar["RunFolder | None"] = None
 
-    def __init__(self, path: Path, restart: bool) -> None:
+    def __init__(
+        self, path: Path, restart: bool, test_only: bool = False, recipe: Path | None = None
+    ) -> None:
         if RunFolder.active:
             RunFolder.active.close(ending.expected)
         self.path = path
         self.opened = time.monotonic()
         self.disks = find_disks(path, "opening the output folder")
         self._status: dict[str, Any] = {"state": "running", "cause": None}
+        self._recipe = recipe
+        self.disks.on_each("opening the output folder", self._check_folder)
         self._lock = _take_lock(self.disks)
+        self._written = WrittenFiles(path, path / ".motet-written")
         self._log: LogFile | None = None
         self._settings: tuple[str, dict[str, Any]] | None = None
-        # A finished run's status, which a start that fails before it takes the run up puts back.
+        # A finished run's status, which a start that fails before it resumes the run puts back.
         self._finished: dict[str, Any] | None = None
         if restart:
-            self.disks.on_each("setting the old run aside", self._set_aside)
+            set_aside = partial(contents.set_run_aside, path, recipe)
+            self.disks.on_each("setting the old run aside", set_aside)
+        self._has_progress = self._on_any_disk(contents.has_progress)
+        # Then the run's status, settings and model stay as they are.
+        self.is_only_scored = test_only and self._has_progress
+        self._is_tested_again = test_only and self._on_any_disk(contents.was_tested)
         self._recall_status()
         RunFolder.active = self
         ending.recorders.append(self.close)
@@ -74,20 +72,38 @@ class RunFolder:
         return not current_job().agree("finding the output folder", not is_inside)[0]
 
     def record_settings(self, recipe_text: str, environment: dict[str, Any]) -> None:
-        """A collective. Those of a run that has scores stand until `fit` accepts the new ones."""
+        """A collective. A run that has begun keeps its settings until `fit` accepts new ones."""
         self._settings = recipe_text, environment
-
-        def record_unless_scored() -> None:
-            scores = self.path / "metrics.jsonl"
-            if not (scores.exists() and scores.stat().st_size):
-                self._write_settings()
-
-        self.disks.on_each("recording the run", record_unless_scored)
+        if not self._has_progress:
+            self.disks.on_each("recording the run", self._write_settings)
 
     def accept_settings(self) -> None:
         """A collective."""
         self._finished = None
         self.disks.on_each("recording the run", self._write_settings)
+
+    @cached_property
+    def results_folder(self) -> Path:
+        """Where this start's tests write. A collective, the first time."""
+        if not self._is_tested_again:
+            return self.path
+        numbers = self.disks.on_each(
+            "listing tests", lambda: contents.last_number(self.path / TESTS)
+        )
+        folder = self.path / TESTS / str(max(numbers.values()) + 1)
+        self.disks.on_each("writing results", lambda: folder.mkdir(parents=True))
+        logger.info("The first test's results stay. This test's go to %s.", folder)
+        return folder
+
+    def write_results(self, write: Callable[[Path], None]) -> None:
+        """A collective that calls `write(results_folder)` once for each disk."""
+        folder = self.results_folder
+
+        def write_keeping_edits() -> None:
+            with checking_replacements(self._back_up_if_edited):
+                write(folder)
+
+        self.disks.on_each("writing results", write_keeping_edits)
 
     def update_status(self, **fields: Any) -> None:
         self._finished = None
@@ -104,7 +120,7 @@ class RunFolder:
             self._status["step"] = self._status["steps"]
         try:
             # After a failure every rank writes: the writer may be the very rank that was lost.
-            if verdict.state == "failed" and self._finished:
+            if verdict.state == "failed" and self._finished and not self.is_only_scored:
                 write_json(self.path / STATUS, self._finished)
             elif verdict.state == "failed" or self.disks.is_writer:
                 self._write_status()
@@ -117,31 +133,41 @@ class RunFolder:
             if self.disks.is_writer:
                 self._lock.release()
 
-    def _set_aside(self) -> None:
-        set_aside(self.path, [path for name in RUN_FILES for path in self.path.glob(name)])
+    def _check_folder(self) -> None:
+        contents.refuse_users_files(self.path, NEEDED_BY_A_RUN, self._recipe)
+
+    def _on_any_disk(self, test: Callable[[Path], bool]) -> bool:
+        return any(self.disks.on_each("reading the run", lambda: test(self.path)).values())
 
     def _recall_status(self) -> None:
-        by_writer = self.disks.on_each("reading the status", self._read_status)
+        read = partial(contents.read_object, self.path / STATUS)
+        by_writer = self.disks.on_each("reading the status", read)
         earlier = by_writer[self.disks.writer_of[self.disks.job.rank]]
         self._status.update({key: earlier[key] for key in LASTING_STATUS if key in earlier})
         self._finished = earlier if earlier.get("state") == "finished" else None
 
-    def _read_status(self) -> dict[str, Any]:
-        with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads((self.path / STATUS).read_bytes()))
-        return {}
-
     def _begin(self) -> None:
-        self._log = LogFile(self.path / "log.txt")
-        logging.root.addHandler(self._log)
+        # The status first, since it marks the folder as a run's.
         self._write_status()
+        self._log = LogFile(self.path / LOG)
+        logging.root.addHandler(self._log)
 
     def _write_settings(self) -> None:
         if self._settings:
-            write_text(self.path / "hyperparams.yaml", self._settings[0])
-            write_json(self.path / "env.json", self._settings[1])
+            if not contents.is_same_file(self.path / RECIPE, self._recipe):
+                with checking_replacements(self._back_up_if_edited):
+                    write_text(self.path / RECIPE, self._settings[0])
+            write_json(self.path / ENVIRONMENT, self._settings[1])
+
+    def _back_up_if_edited(self, path: Path, new: Path) -> bool:
+        if path.exists() and not same_content(path, new) and path not in self._written:
+            contents.back_up(path)
+        self._written.add(path, new)
+        return True
 
     def _write_status(self) -> None:
+        if self.is_only_scored:
+            return
         process = {"host": socket.gethostname(), "pid": os.getpid(), "updated": time.time()}
         write_json(self.path / STATUS, self._status | process)
 
@@ -169,14 +195,3 @@ def _take_lock(disks: Disks) -> FolderLock:
         )
         disks.job.raise_together(JobError(message))
     return lock
-
-
-def set_aside(folder: Path, paths: list[Path]) -> None:
-    """Move files of `folder` to a new `previous/N` in it."""
-    if paths:
-        taken = [int(path.name) for path in folder.glob("previous/*") if path.name.isdecimal()]
-        target = folder / "previous" / str(max(taken, default=0) + 1)
-        target.mkdir(parents=True)
-        for path in paths:
-            path.rename(target / path.name)
-        logger.info("Moved the earlier run to %s.", target)

@@ -1,7 +1,7 @@
 """What the ready Brains share: the way from a YAML to a tested and exported model."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -13,8 +13,10 @@ from motet.core.brain import Brain
 from motet.core.data import DynamicItemDataset, split_by_speaker
 from motet.core.inference import export_model
 from motet.core.inference.folder import DRAFT
+from motet.core.inference.replacing import replaceable_files
 from motet.core.nn import run_chain
 from motet.core.options import RunOptions
+from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import scores_of
 from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.pieces import add_audio
@@ -73,6 +75,7 @@ class TaskBrain(Brain):
         # Without a test set, the chosen weights are still loaded and scored before their export.
         scored = "test" if "test" in splits else "valid"
         self._check_sources(splits, scored)
+        self._check_model_folder()
         self._write_draft()
         self.fit(hparams.epochs, splits["train"], splits["valid"], None, loader, eval_loader)
         average = getattr(hparams, "average_checkpoints", 1)
@@ -109,6 +112,12 @@ class TaskBrain(Brain):
         recipe = getattr(self.hparams, "recipe", None)
         check_sources(users, recipe.settings if recipe else {})
 
+    def _check_model_folder(self) -> None:
+        """Find out before training whether the export at its end would be refused."""
+        if not self.run_opts.test_only:
+            check = partial(replaceable_files, self.output_folder / "model")
+            find_disks(self.output_folder).on_each("checking the model's folder", check)
+
     def _write_draft(self) -> None:
         """Checkpoints keep the draft that they began with: `fit` may yet refuse this start."""
         draft = self.output_folder / DRAFT
@@ -129,8 +138,15 @@ class TaskBrain(Brain):
             return run_chain([augment], *sig)
 
     def write_results(self, write: Callable[[Path], None]) -> None:
-        """Call `write(output_folder)` once for each disk. Every rank calls this."""
-        find_disks(self.output_folder).on_each("writing results", lambda: write(self.output_folder))
+        """Call `write(folder)` once for each disk. Every rank calls this.
+
+        The folder is the run's, or `tests/N` in it when `--test_only` tests a run again.
+        """
+        if RunFolder.active and RunFolder.covers(self.output_folder):
+            RunFolder.active.write_results(write)
+        else:
+            disks = find_disks(self.output_folder)
+            disks.on_each("writing results", lambda: write(self.output_folder))
 
     @property
     def output_folder(self) -> Path:

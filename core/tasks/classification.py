@@ -96,7 +96,10 @@ class EmbeddingBrain(TaskBrain):
     def export_parts(self) -> dict[str, Any]:
         return {
             "assets": {"labels": self.hparams.labels},
-            "settings": {"chunk_seconds": self.hparams.chunk_seconds},
+            "settings": {
+                "chunk_seconds": self.hparams.chunk_seconds,
+                "label_column": getattr(self.hparams, "label_column", self.label_column),
+            },
         }
 
 

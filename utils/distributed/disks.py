@@ -1,7 +1,9 @@
 """Finds out which nodes share a folder, with probe files, since paths and host names don't tell."""
 
+import errno
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +13,7 @@ from motet.utils.errors import JobError, MotetError
 from motet.utils.files import PathLike
 
 T = TypeVar("T")
+DISK_ADVICE = "Free some space or fix the disk"
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,12 @@ class Disks:
 
 
 def describe_disk_error(name: str, error: OSError, folder: Path, job: Job) -> str:
+    is_forbidden = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+    advice = "Make it writable or choose another folder" if is_forbidden else DISK_ADVICE
     return (
         f"{name[0].upper()}{name[1:]} failed on node {job.place.node} ({job.place.host}) at "
         f"{error.filename or folder}: {error.strerror or error}. What was stored before is intact. "
-        "Free some space or fix the disk, then run the same command again."
+        f"{advice}, then run the same command again."
     )
 
 
@@ -87,8 +92,8 @@ def find_disks(folder: PathLike, name: str = "finding the disks") -> Disks:
             name, lambda: [leader for leader, file in probes.items() if (path / file).exists()]
         )
     finally:
-        if nodes.is_writer and path.is_dir():
-            probe.unlink(missing_ok=True)
+        with suppress(OSError):
+            probe.unlink()
 
     # A sighting in either direction joins two nodes.
     writer = {leader: leader for leader in probes}

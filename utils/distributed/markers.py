@@ -7,14 +7,16 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from motet.utils import plain
-from motet.utils.files import PathLike, sha256_of, write_json
+from motet.utils.errors import InputError
+from motet.utils.files import PathLike, checking_replacements, sha256_of, write_json
+from motet.utils.outputs import same_content
 
 # Larger files count as changed when their time of modification has.
 MOST_BYTES_HASHED = 1 << 28
@@ -27,6 +29,8 @@ def name_of(func: Callable[..., Any]) -> str:
 
 
 class Marker:
+    """A hidden file in the output folder with the work's arguments, inputs, outputs and result."""
+
     def __init__(
         self,
         folder: Path,
@@ -34,54 +38,64 @@ class Marker:
         arguments: tuple[Sequence[Any], Mapping[str, Any]],
         inputs: Iterable[PathLike],
     ) -> None:
-        self.folder = folder
-        self.path = folder / f".motet-done-{re.sub(r'[^A-Za-z0-9_]', '', name_of(func))}.json"
+        self.folder, self._work = folder, name_of(func)
+        self.path = folder / f".motet-done-{re.sub(r'[^A-Za-z0-9_]', '', self._work)}.json"
         self._named_files: list[Path] = []
         self._arguments = _digest(self._describe([func, *arguments]))
         self._code = _code_digest(func)
         self._inputs = [Path(path) for path in inputs]
-        self._stored: dict[str, Any] = {}
-        with suppress(OSError, ValueError):
-            self._stored = json.loads(self.path.read_text(encoding="utf-8"))
+        self._stored = _read(self.path)
+        self._outputs: dict[str, Stamp | None] = self._stored.get("outputs", {})
+        markers = folder.glob(".motet-done-*.json")
+        self._all_outputs = [_read(marker).get("outputs", {}) for marker in markers]
 
     def reason_to_run(self) -> str | None:
         """None if the stored work still stands, and "" if there is none."""
-        if not self._stored:
+        if "result" not in self._stored:
             return ""
         if self._stored["arguments"] != self._arguments:
             return "its arguments changed"
         if self._stored["code"] != self._code:
             return "the file that defines it changed"
-        inputs, outputs = self._stored["inputs"], self._stored["outputs"]
+        inputs = self._stored["inputs"]
         for path in [*map(str, self._input_files()), *inputs]:
             if not _is_unchanged(Path(path), inputs.get(path)):
                 return f"{path} changed"
-        for name, stamp in outputs.items():
-            if not _is_unchanged(self.folder / name, stamp):
-                return f"{self.folder / name} changed"
+        for name in self._outputs:
+            if not (self.folder / name).exists():
+                return f"{self.folder / name} is missing"
         return None
+
+    def edited_outputs(self) -> list[Path]:
+        """The outputs that someone has changed since the work wrote them."""
+        paths = (self.folder / name for name in self._outputs)
+        return [path for path in paths if path.is_file() and not self._was_written(path)]
 
     def stored_result(self) -> Any:
         return plain.decode(self._stored["result"])
 
-    def begin(self) -> None:
-        self.path.unlink(missing_ok=True)
-        self._before = {path: _stamp(path) for path in _files_in(self.folder)}
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Note what the block writes, and keep it from replacing a file of the user's."""
+        self._before = {path.resolve(): _stamp(path) for path in _files_in(self.folder)}
         direct = {*self._named_files, *self._inputs}
         self._input_stamps = {
             str(path): _stamp(path, path in direct) for path in self._input_files()
         }
+        edited = self.edited_outputs()
+        self._edited = {self._name(path): self._outputs[self._name(path)] for path in edited}
+        # If this process is killed, whatever it has half written must not pass for an edit.
+        write_json(self.path, {"outputs": dict.fromkeys(self._outputs) | self._edited})
+        try:
+            with checking_replacements(self._may_replace), self._keeping(edited):
+                yield
+        finally:
+            self._note_outputs()
 
     def finish(self, result: Any) -> None:
         """Raises InputError if the result can't be stored."""
-        # Other work may keep its files here too. Only what this work wrote, now or before, counts.
-        outputs = {
-            path: _stamp(path, checksum=True)
-            for path in _files_in(self.folder)
-            if self._before.get(path) != _stamp(path)
-            or str(path.relative_to(self.folder)) in self._stored.get("outputs", ())
-        }
         # A file among the arguments may be one that the work itself has just written.
+        outputs = {self.folder / name for name in self._outputs}
         for path in self._input_files():
             if str(path) not in self._input_stamps or path in outputs:
                 self._input_stamps[str(path)] = _stamp(path, checksum=True)
@@ -89,10 +103,59 @@ class Marker:
             "arguments": self._arguments,
             "code": self._code,
             "inputs": self._input_stamps,
-            "outputs": {str(path.relative_to(self.folder)): at for path, at in outputs.items()},
+            "outputs": self._outputs,
             "result": plain.encode(result, "The result"),
         }
         write_json(self.path, marker)
+
+    def _note_outputs(self) -> None:
+        # Other work may keep its files here too. Only what this work wrote, now or before, counts.
+        self._outputs = {
+            self._name(path): _stamp(path, checksum=True)
+            for path in _files_in(self.folder)
+            if self._before.get(path.resolve()) != _stamp(path) or self._name(path) in self._outputs
+        } | self._edited
+        write_json(self.path, {"outputs": self._outputs})
+
+    def _may_replace(self, path: Path, new: Path) -> bool:
+        is_old = path.exists() and self._before.get(path.resolve()) == _stamp(path)
+        if not is_old or same_content(path, new) or self._was_written(path):
+            self._edited.pop(self._name(path), None)
+            return True
+        self._require_as_before(path, new)
+        return False
+
+    @contextmanager
+    def _keeping(self, edited: list[Path]) -> Iterator[None]:
+        """Put back the edited outputs that the work overwrites with a plain `open`."""
+        contents = {path: path.read_bytes() for path in edited}
+        try:
+            yield
+        finally:
+            with ExitStack() as stack:
+                # What was only appended to, such as a log, has lost nothing.
+                lost = [path for path in edited if not _starts_with(path, contents[path])]
+                for path in lost:
+                    stack.callback(path.write_bytes, contents[path])
+                for path in lost:
+                    self._require_as_before(path, path)
+
+    def _require_as_before(self, path: Path, new: Path) -> None:
+        """An edit stands while the work would only write what was there before the edit."""
+        if not _is_unchanged(new, self._edited.get(self._name(path))):
+            raise InputError(
+                f"{path} is yours or was edited, and {self._work} would replace it with something "
+                "else. Move it away, or choose another folder for the prepared data."
+            )
+
+    def _was_written(self, path: Path) -> bool:
+        """Whether the file is as this or other work in the folder left it."""
+        name = self._name(path)
+        stamps = [outputs[name] for outputs in self._all_outputs if name in outputs]
+        return any(stamp is None or _is_unchanged(path, stamp) for stamp in stamps)
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path.parent.resolve() / path.name, self.folder.resolve())
 
     def _input_files(self) -> Iterator[Path]:
         yield from filter(os.path.isfile, self._named_files)
@@ -158,6 +221,16 @@ def _code_digest(func: Any) -> str | None:
 
 def _digest(description: Any) -> str:
     return hashlib.sha256(json.dumps(description).encode()).hexdigest()
+
+
+def _read(marker: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(marker.read_bytes()))
+    return {}
+
+
+def _starts_with(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes().startswith(content)
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

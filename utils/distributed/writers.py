@@ -1,6 +1,7 @@
 """Work that some ranks do on behalf of all."""
 
 import logging
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from os import PathLike as OsPathLike
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from motet.utils.distributed.disks import find_disks, node_leaders
+from motet.utils.distributed.disks import describe_disk_error, find_disks, node_leaders
 from motet.utils.distributed.job import Job, alone, current_job
 from motet.utils.distributed.markers import Marker, name_of
 from motet.utils.distributed.packing import pack
@@ -37,7 +38,8 @@ def run_on_main(
 
     Without `output`, each node's local rank 0 runs it, one node at a time. With it, one rank for
     each disk behind that folder does, and a later start skips the work unless the arguments, the
-    file that defines `func`, a file among the arguments or `inputs`, or the outputs have changed.
+    file that defines `func` or a file among the arguments or `inputs` has changed, or an output is
+    missing. An output that was edited stays as it is.
 
     Each rank gets its own writer's result. If any writer raises, every rank does.
     """
@@ -53,7 +55,15 @@ def run_on_main(
     def work_unless_done() -> T:
         marker = partial(Marker, disks.folder, func, arguments, inputs)
         who = f" on {job.place}" if job.size > 1 else ""
-        return _under_lock(disks.folder, lambda: _unless_done(work, marker(), who))
+        try:
+            return _under_lock(disks.folder, lambda: _unless_done(work, marker(), who))
+        except OSError as error:
+            if os.access(disks.folder, os.W_OK):
+                raise
+            # Data that someone else has prepared serves as it is.
+            if (done := marker()).reason_to_run() is None:
+                return _unless_done(work, done, who)
+            raise JobError(describe_disk_error("preparing", error, disks.folder, job)) from None
 
     return _delegate(job, call, work_unless_done, disks.writer_of, [disks.writers])
 
@@ -91,11 +101,13 @@ def _unless_done(work: Callable[[], T], marker: Marker, who: str) -> T:
     name, reason = name_of(work), marker.reason_to_run()
     if reason is None:
         logger.info("Skipping %s%s: %s is up to date.", name, who, marker.folder)
+        for path in marker.edited_outputs():
+            logger.info("%s was edited, and is used as it is. Delete it for a new one.", path)
         return marker.stored_result()
     again = f" again, since {reason}" if reason else ""
     logger.info("Running %s%s for %s%s.", name, who, marker.folder, again)
-    marker.begin()
-    result = work()
+    with marker.working():
+        result = work()
     try:
         marker.finish(result)
     except InputError as error:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from motet.utils.distributed import run_on_main
+from motet.utils.errors import InputError
+from motet.utils.files import write_text
 
 SCRIPT = """
 def prepare(source, folder, runs, **settings):
@@ -41,12 +43,12 @@ CHANGES = {
     "a file among the arguments": lambda p: p.source.write_text("three"),
     "a new input": lambda p: (p.extra / "b").touch(),
     "a lost input": lambda p: (p.extra / "a").unlink(),
-    "an edited output": lambda p: (p.folder / "out.txt").write_text("mine"),
     "a lost output": lambda p: (p.folder / "out.txt").unlink(),
     "a torn marker": lambda p: next(p.folder.glob(".motet-done*")).write_text("{"),
 }
 NO_CHANGES = {
     "nothing": lambda p: None,
+    "an edited output": lambda p: (p.folder / "out.txt").write_text("mine"),
     "a time alone": lambda p: [os.utime(path, (1, 1)) for path in (p.source, p.folder / "out.txt")],
     "another's file in the folder": lambda p: (p.folder / "notes.txt").touch(),
 }
@@ -58,6 +60,38 @@ def test_work_is_redone_once_after_a_change_and_only_then(tmp_path, change):
     assert preparation.run() == 1
     (CHANGES | NO_CHANGES)[change](preparation)
     assert [preparation.run(), preparation.run()] == [1 + (change in CHANGES)] * 2
+
+
+@pytest.mark.parametrize("write", [write_text, Path.write_text])
+def test_an_edited_output_outlasts_new_work_or_stops_it(tmp_path, write):
+    path = tmp_path / "train.csv"
+
+    def prepare(text, attempt):
+        write(path, text)
+
+    run_on_main(prepare, ["first", 1], output=tmp_path)
+    run_on_main(prepare, ["second", 1], output=tmp_path)
+    path.write_text("corrected")
+    for attempt in 2, 3:
+        run_on_main(prepare, ["second", attempt], output=tmp_path)
+        with pytest.raises(InputError, match=r"train\.csv is yours or was edited"):
+            run_on_main(prepare, ["third", attempt], output=tmp_path)
+        assert path.read_text() == "corrected"
+    path.unlink()
+    run_on_main(prepare, ["third", 1], output=tmp_path)
+    assert path.read_text() == "third"
+
+
+@pytest.mark.parametrize("name", ["train.csv", "elsewhere.csv"])
+def test_a_users_file_in_the_folder_is_not_replaced(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    path = tmp_path / "train.csv"
+    if not path.exists():
+        path.symlink_to(name)
+    for _ in range(2):
+        with pytest.raises(InputError, match="is yours or was edited"):
+            run_on_main(write_text, [path, "prepared"], output=tmp_path)
+    assert path.read_text() == "mine"
 
 
 def test_a_skip_is_told(tmp_path, caplog):
