@@ -16,7 +16,11 @@ import torch
 from motet.core.agreement import comparable_settings, require_same
 from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
+from motet.core.config.document import Document
+from motet.core.config.recipe import read_document
 from motet.core.options import RunOptions
+from motet.core.runs.contents import ENVIRONMENT, STATUS, has_checkpoints, has_progress, read_object
+from motet.core.runs.defaults import is_shipped, stored_defaults, with_new_keys
 from motet.core.runs.folder import RunFolder
 from motet.utils import launch
 from motet.utils.distributed.devices import choose_device
@@ -34,6 +38,7 @@ from motet.utils.tuning import tune_process
 logger = logging.getLogger(__name__)
 
 LIBRARIES = ("motet", "torch", "torchaudio", "hyperpyyaml", "sentencepiece", "numpy", "pyarrow")
+TRAINING_LIMITS = ("optimizer_step_limit", "early_stopping_patience")
 _until_exit = ExitStack()
 
 
@@ -53,10 +58,21 @@ def start_experiment(
         sys.exit(launch.run_script(options.launcher, options.nproc, options.device))
 
     tune_process()
-    _until_exit.enter_context(default_encoding(options.encoding))
     job = join(options.device, options.peer_timeout)
     _until_exit.enter_context(signals.listening())
     log_to_console()
+    # A launcher that restarts the job repeats its flags, and must not undo its progress.
+    [restarted] = job.agree("starting", was_restarted())
+    restart = (options.restart or options.debug) and not restarted
+    defaults = None
+    if job.agree("finding the recipe", is_shipped(recipe.path))[0]:
+        defaults = _defaults_for(job, recipe, arguments, begins_anew=restart or options.debug)
+        current, (recipe, options) = recipe, read_command_line(arguments, recipe.path, defaults)
+        if has_progress(path := _output_folder(current)) and _output_folder(recipe) != path:
+            recipe = recipe.with_overrides({"output_folder": str(path)})  # It was moved here.
+        if kept := _changed_keys(recipe.settings, current.settings):
+            logger.info("The run keeps the recipe's earlier defaults for %s.", ", ".join(kept))
+    _until_exit.enter_context(default_encoding(options.encoding))
     device = choose_device(options.device, job.place)
     if options.deterministic:
         use_deterministic_kernels()
@@ -64,18 +80,51 @@ def start_experiment(
     if options.debug:
         recipe = recipe.with_overrides({"output_folder": str(_output_folder(recipe) / "debug")})
     require_same(job, "settings", comparable_settings(recipe.settings, options))
-    # A launcher that restarts the job repeats its flags, and must not undo its progress.
-    [restarted] = job.agree("starting", was_restarted())
-    options = replace(options, restart=(options.restart or options.debug) and not restarted)
-    folder = RunFolder(_output_folder(recipe), options.restart)
+    options = replace(options, restart=restart)
+    if job.agree("starting", _only_tests_other_data(recipe, options))[0]:
+        logger.info("The run has finished and only test_data is new, so this is --test_only.")
+        options = replace(options, test_only=True)
+    folder = RunFolder(_output_folder(recipe), options.restart, options.test_only, recipe.path)
     logger.info("Running %s in %s.", recipe.path, folder.path)
 
     seed = _seed(recipe)
     seed_host(seed, "building")
     torch.manual_seed(seed % 2**63)
     hparams = {"recipe": recipe, **recipe.build()}
-    folder.record_settings(recipe.text, _environment(recipe, options, job, device))
+    environment = _environment(recipe, options, job, device)
+    if defaults:
+        environment["defaults"] = defaults.text
+    folder.record_settings(recipe.text, environment)
     return hparams, options
+
+
+def _defaults_for(job: Job, recipe: Recipe, arguments: list[str], begins_anew: bool) -> Document:
+    """The shipped YAML, as it was when the run began. Any node may hold the only record of that."""
+    current = read_document(recipe.path)
+    own = None if begins_anew else stored_defaults(_output_folder(recipe), recipe.path, arguments)
+    if stored := next(filter(None, job.gather("reading the run's defaults", own)), None):
+        return with_new_keys(Document.from_text(stored, recipe.path), current, arguments)
+    return current
+
+
+def _only_tests_other_data(recipe: Recipe, options: RunOptions) -> bool:
+    """Whether this start of a finished run differs from the last in `test_data` alone."""
+    folder = _output_folder(recipe)
+    is_finished = read_object(folder / STATUS).get("state") == "finished"
+    if options.test_only or not (is_finished and has_checkpoints(folder)):
+        return False
+    earlier = read_object(folder / ENVIRONMENT)
+    limits = {key: earlier.get("options", {}).get(key) for key in TRAINING_LIMITS}
+    changed = _changed_keys(earlier.get("settings", {}), recipe.settings)
+    return (
+        {key.partition(".")[0] for key in changed} == {"test_data"}
+        and limits.items() <= asdict(options).items()
+        and not options.restart
+    )
+
+
+def _changed_keys(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [key for key in before | now if before.get(key) != now.get(key)]
 
 
 def _output_folder(recipe: Recipe) -> Path:

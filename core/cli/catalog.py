@@ -19,6 +19,7 @@ class Entry:
     name: str
     folder: Path
     yaml: Path
+    is_shipped: bool = False
 
     @property
     def description(self) -> str:
@@ -42,14 +43,14 @@ class Entry:
 
 def recipes() -> list[Entry]:
     return [
-        Entry(f"{yaml.parents[1].name}/{yaml.stem}", yaml.parents[1], yaml)
+        Entry(f"{yaml.parents[1].name}/{yaml.stem}", yaml.parents[1], yaml, True)
         for yaml in sorted(_package_folder("recipes").glob("*/hparams/*.yaml"))
     ]
 
 
 def templates() -> list[Entry]:
     return [
-        Entry(yaml.parent.name, yaml.parent, yaml)
+        Entry(yaml.parent.name, yaml.parent, yaml, True)
         for yaml in sorted(_package_folder("templates").glob("*/train.yaml"))
     ]
 
@@ -61,7 +62,7 @@ def find(name: str, yaml: str | None = None) -> Entry:
         folder = entries[0].folder
         places = Path(yaml), folder / yaml, folder / "hparams" / yaml
         if chosen := next((place for place in places if place.is_file()), None):
-            return Entry(yaml, folder, chosen)
+            return Entry(yaml, folder, chosen, entries[0].is_shipped and chosen != Path(yaml))
         raise InputError(f"There is no {yaml}, here or in {folder}.")
     usual = [entry for stem in DEFAULTS for entry in entries if entry.yaml.stem == stem]
     if len(entries) > 1 and not usual:

@@ -1,10 +1,11 @@
-"""`motet run`."""
+"""`motet run`: start a recipe's training script."""
 
 import argparse
 import os
 import sys
 
 from motet.core.cli import catalog
+from motet.core.runs.contents import SHIPPED_RECIPE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,5 +28,7 @@ def run(args: argparse.Namespace) -> int:
     entry = catalog.find(args.name, flags.pop(0) if names_yaml else None)
     ranks = ["--nproc", args.nproc] if args.nproc else []
     paths = map(str, (entry.script.absolute(), entry.yaml.absolute()))
+    if entry.is_shipped:
+        os.environ[SHIPPED_RECIPE] = str(entry.yaml.absolute())
     # The script takes this process's place, so a scheduler's signals and the exit status are its.
     os.execv(sys.executable, [sys.executable, *paths, *ranks, *flags])

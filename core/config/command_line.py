@@ -30,9 +30,12 @@ FROM_LAUNCHERS = ("local-rank", "local_rank")
 
 
 def read_command_line(
-    argv: Sequence[str], default_recipe: PathLike | None = None
+    argv: Sequence[str], default_recipe: PathLike | None = None, defaults: Document | None = None
 ) -> tuple[Recipe, RunOptions]:
-    """Read the arguments that follow the program's name. `--help` prints and exits."""
+    """Read the arguments that follow the program's name. `--help` prints and exits.
+
+    `defaults` takes the place of the recipe file's text.
+    """
     given, flags = _split([str(word) for word in argv if word not in HELP])
     chosen = given or _swallowed_path(flags) or default_recipe
     if any(word in HELP for word in argv):
@@ -42,7 +45,7 @@ def read_command_line(
         raise InputError("Name a recipe, as in 'python train.py hparams.yaml'. See --help.")
     path = Path(chosen)
     with default_encoding(flags.get("encoding")):
-        document, options = read_document(path), {}
+        document, options = defaults or read_document(path), {}
     for name, text in flags.items():
         if name in OPTIONS and not _is_own_key(name, document.root):
             options[name] = parse_option(name, _text(name, text, _is_switch(name)), f"--{name}")
