@@ -1,10 +1,14 @@
 """`motet check`."""
 
 import argparse
+import logging
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +18,13 @@ from motet.core.data.inspection import Inspection, Problem, overlaps
 from motet.core.data.manifests.durations import audio_columns
 from motet.core.data.manifests.forms import locate
 from motet.core.data.manifests.read import read_as_it_is
+from motet.core.data.split import stated_splits
 from motet.utils.errors import InputError
 
 BIN_EDGES = (0, 0.5, 1, 2, 3, 4, 6, 8, 10, 15, 20, 30, 60, 120, 600, np.inf)
 BAR_WIDTH = 40
 CHARACTERS_SHOWN = 200
+READING = "uncertain reading"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
     splits, problems = [], []
     for path in [locate(source) for source in args.sources]:
         try:
-            raw = read_as_it_is(path, args.data_root)
+            with _warnings_as_problems(path, problems):
+                raw = read_as_it_is(path, args.data_root)
         except InputError as error:
             problems.append(Problem("error", "unreadable manifest", str(error), str(path)))
             continue
@@ -60,6 +67,24 @@ def run(args: argparse.Namespace) -> int:
             print(_line(problem, units))
         print(_verdict(problems, splits))
     return int(any(problem.severity == "error" for problem in problems))
+
+
+@contextmanager
+def _warnings_as_problems(path: Path, problems: list[Problem]) -> Iterator[None]:
+    """What a reader had to guess or leave out belongs in the report."""
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            problem = Problem("warning", READING, record.getMessage(), str(path))
+            if problem not in problems:
+                problems.append(problem)
+
+    logger, collector = logging.getLogger("motet"), Collector(logging.WARNING)
+    logger.addHandler(collector)
+    try:
+        yield
+    finally:
+        logger.removeHandler(collector)
 
 
 def _lack_of_targets(split: Inspection) -> list[Problem]:
@@ -87,12 +112,13 @@ def _figures(splits: list[Inspection]) -> dict[str, Any]:
 
 
 def _summary(split: Inspection) -> str:
-    figures = _figures([split])
+    figures, stated = _figures([split]), stated_splits(split.table)
     rows = [
         ("columns", ", ".join(split.table.column_names)),
         ("utterances", f"{figures['utterances']:,}"),
         ("hours", f"{figures['seconds'] / 3600:,.2f} ({figures['seconds']:,.1f} s)"),
         ("speakers", f"{figures['speakers']:,}" if figures["speakers"] else "none named"),
+        ("splits", ", ".join(f"{name} ({len(part):,})" for name, part in stated.items())),
         *((name, f"{figures[name]:,}") for name in ("labels", "words") if figures[name]),
         ("sample rates", _counts(split.sample_rates, " Hz")),
         ("channels", _counts(split.channels, "")),
@@ -132,7 +158,7 @@ def _histogram(durations: np.ndarray) -> list[tuple[str, str, str]]:
 
 
 def _line(problem: Problem, units: dict[str, str]) -> str:
-    if problem.file not in units:
+    if problem.file not in units or problem.kind == READING:
         return printable(f"{problem.severity}: {problem.message}")
     row = f", {units[problem.file]} {problem.row}, id {problem.id}" if problem.row else ""
     line = f"{problem.severity}: {problem.file}{row}: {problem.kind}: {problem.message}"

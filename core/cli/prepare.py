@@ -1,7 +1,6 @@
 """`motet prepare`."""
 
 import argparse
-import filecmp
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,12 +11,13 @@ import pyarrow.compute as pc
 from motet.core.cli.terminal import table, warn
 from motet.core.data import read_manifest, split_by_speaker, tables, write_manifest
 from motet.core.data.inspection import Inspection
-from motet.core.data.manifests.forms import locate
+from motet.core.data.manifests.forms import files_behind, locate
 from motet.core.data.manifests.names import role_of
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.write import FORMATS, format_of
+from motet.core.data.split import stated_splits
 from motet.utils.errors import InputError
-from motet.utils.files import atomic_path
+from motet.utils.outputs import WrittenFiles, refuse_inputs, same_content
 
 HELD_OUT = 0.1
 
@@ -80,7 +80,7 @@ def _splits(rows: pa.Table, args: argparse.Namespace) -> dict[Path, pa.Table]:
     if not (valid >= 0 and test >= 0 and valid + test < 1):
         raise InputError("--valid and --test are fractions, such as 0.1, that add up to under 1.")
     shares = {"train": 1 - valid - test, "valid": valid, "test": test}
-    parts = split_by_speaker(rows, {name: s for name, s in shares.items() if s}, args.seed)
+    parts = _divided(rows, shares, args.seed)
     nested = any(pa.types.is_nested(field.type) for field in rows.schema if field.name != "wav")
     form = args.format or ("jsonl" if nested else "csv")
     stale = [args.out / f"{name}.{form}" for name in shares.keys() - parts.keys()]
@@ -89,15 +89,36 @@ def _splits(rows: pa.Table, args: argparse.Namespace) -> dict[Path, pa.Table]:
     return {args.out / f"{name}.{form}": part for name, part in parts.items()}
 
 
+def _divided(rows: pa.Table, shares: dict[str, float], seed: int) -> dict[str, pa.Table]:
+    """Splits that the source states are kept. Those that it lacks come from its training rows."""
+    stated = stated_splits(rows)
+    if stated:
+        warn(f"kept the splits that the source states: {', '.join(stated)}.")
+        if "train" not in stated:
+            return stated
+    wanted = {name: s for name, s in shares.items() if s and name not in stated and name != "train"}
+    if stated and not wanted:
+        return stated
+    fractions = {"train": 1 - wanted.get("valid", 0) - wanted.get("test", 0), **wanted}
+    training = stated.get("train", rows)
+    if stated and len(training) < len(fractions):
+        return stated
+    parts = stated | split_by_speaker(training, fractions, seed)
+    return {name: parts[name] for name in shares if name in parts}
+
+
 def _write(outputs: dict[Path, pa.Table], source: Path, force: bool) -> None:
     """All or none, since one split from each of two runs would share speakers."""
+    inputs = files_behind(source)
+    refuse_inputs(outputs, filter(Path.is_file, inputs), "OUT")
     with ExitStack() as pending:
         for path, rows in outputs.items():
-            if path.exists() and path.samefile(source):
-                raise InputError(f"{path} is the source. Choose another place for OUT.")
-            write_manifest(temporary := pending.enter_context(atomic_path(path)), rows)
-            if path.exists() and not force and not filecmp.cmp(path, temporary, shallow=False):
-                raise InputError(f"{path} is already there, and differs. --force replaces it.")
+            temporary = pending.enter_context(WrittenFiles(path.parent).writing(path, force=True))
+            write_manifest(temporary, rows)
+            if path.is_file() and not same_content(path, temporary):
+                refuse_inputs([path], inputs, "OUT")
+                if not force:
+                    raise InputError(f"{path} is already there, and differs. --force replaces it.")
 
 
 def _figures(output: tuple[Path, pa.Table]) -> tuple[object, ...]:

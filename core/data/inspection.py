@@ -18,7 +18,7 @@ from motet.core.data import tables
 from motet.core.data.audio import AudioError, audio_info, check_length, read_samples
 from motet.core.data.manifests.durations import audio_columns, map_audio
 from motet.core.data.manifests.raw import Raw
-from motet.core.data.manifests.standard import duplicates
+from motet.core.data.manifests.standard import SAME_AUDIO, duplicates, sharing_audio
 from motet.core.data.segment import Segment
 
 Severity = Literal["error", "warning"]
@@ -27,6 +27,8 @@ Severity = Literal["error", "warning"]
 SILENT_PEAK = 1e-4
 # Codecs pad a little, and manifests round.
 DURATION_SLACK_SECONDS, DURATION_SLACK = 0.1, 0.02
+# Attention's memory grows with the square of the length. Audio without text is cut into pieces.
+LONG_SECONDS_WITH_TEXT, LONG_SECONDS = 60, 600
 WINDOW_SECONDS = 300
 TEXTS_AT_ONCE = 1 << 16
 # Control characters, the mark of a lost character, and UTF-8 that was once read as cp1252.
@@ -78,6 +80,7 @@ class Inspection:
         for row, first in duplicates(self.table["id"]):
             self._note("error", "duplicate id", f"{raw.unit} {raw.number(first)} has it too.", row)
         self._read_texts()
+        self._compare_audio()
         self._compare_spellings("speaker")
         self._compare_spellings("label")
         for place, name in enumerate(audio_columns(self.table)):
@@ -124,6 +127,14 @@ class Inspection:
             counts = np.bincount(np.frombuffer("".join(texts).encode("utf-32-le"), "<u4"))
             self.characters.update({chr(c): int(counts[c]) for c in np.flatnonzero(counts)})
 
+    def _compare_audio(self) -> None:
+        """A row whose text is at fault differs from the others for that reason."""
+        noted = {problem.row for problem in self.problems}
+        for row, first in sharing_audio(self.table):
+            if self.raw.number(row) not in noted:
+                message = f"{self.raw.unit} {self.raw.number(first)} {SAME_AUDIO}"
+                self._note("warning", "same audio", message, row)
+
     def _compare_spellings(self, name: str) -> None:
         if name not in self.table.column_names or not tables.is_text(self.table[name].type):
             return
@@ -150,6 +161,13 @@ class Inspection:
         if stated and is_wrong:
             message = f"{heard.path} lasts {heard.seconds:.2f} s, not {stated:.2f} s."
             self._note("warning", "wrong duration", message, row, name)
+        has_text = "text" in self.table.column_names
+        if is_main and heard.seconds > (LONG_SECONDS_WITH_TEXT if has_text else LONG_SECONDS):
+            message = (
+                f"It lasts {heard.seconds:,.0f} s, and may not fit in memory. Cut it into "
+                "segments, or leave it out with --max_seconds."
+            )
+            self._note("warning", "long utterance", message, row, name)
         if is_main:
             self.durations[row] = heard.seconds
             self.digests[row] = 0 if is_silent else heard.digest

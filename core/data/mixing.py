@@ -35,7 +35,7 @@ def mix(
             "Mix one or more datasets that have the same steps and output keys, or add those to "
             "the mixture. A step can take 'corpus' to tell its rows apart."
         )
-    table = _concatenate(
+    table = tables.concatenate(
         [
             tables.with_column(part.table, "corpus", pa.repeat(name, len(part)))
             for name, part in parts.items()
@@ -64,24 +64,3 @@ def _row_weights(
             raise InputError(f"The corpus {name} has a weight, but no utterances to draw.")
         rows.append(shares[name] * own / (own.sum() or 1))
     return np.concatenate(rows)
-
-
-def _concatenate(parts: list[pa.Table]) -> pa.Table:
-    """A column that some parts lack is null there."""
-    columns = [tables.columns_of(part) for part in parts]
-    if any(pa.types.is_struct(part["wav"].type) for part in columns if "wav" in part):
-        for part in columns:
-            if "wav" in part and not pa.types.is_struct(part["wav"].type):
-                part["wav"] = tables.struct_of({"file": part["wav"]})
-    for name in {name for part in columns for name in part}:
-        kinds = [part[name].type for part in columns if name in part]
-        if any(map(tables.is_text, kinds)) and not any(map(pa.types.is_nested, kinds)):
-            for part in columns:
-                if name in part and not tables.is_text(part[name].type):
-                    part[name] = part[name].cast(pa.string())
-    if len({"duration" in part for part, rows in zip(columns, parts, strict=True) if rows}) > 1:
-        raise InputError("Can't mix corpora that have durations with ones that don't.")
-    try:
-        return pa.concat_tables(map(pa.table, columns), promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(f"The corpora's columns don't fit together: {error}") from None

@@ -1,4 +1,4 @@
-"""Split a corpus so that no speaker is on both sides."""
+"""Split a corpus as it says itself, or so that no speaker is on both sides."""
 
 import hashlib
 import logging
@@ -10,13 +10,37 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from motet.core.data.tables import codes_of, take_rows
+from motet.core.data.manifests.names import SPLIT_COLUMNS, plain, split_named
+from motet.core.data.tables import codes_of, is_text, take_rows
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 # Whole speakers may make a part this many times smaller or larger than was asked for.
 TOLERANCE = 3.5
+
+
+def stated_splits(table: pa.Table) -> dict[str, pa.Table]:
+    """The rows of "train", "valid" and "test", if a column such as `split` names two or more.
+
+    Rows that name no split are for training.
+
+    >>> parts = stated_splits(pa.table({"Set": ["dev", "train", "train"]}))
+    >>> {name: len(part) for name, part in parts.items()}
+    {'train': 2, 'valid': 1}
+    """
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if plain(name) not in SPLIT_COLUMNS or not is_text(column.type):
+            continue
+        named = [split_named(value or "") for value in pc.unique(column).to_pylist()]
+        if len(set(named) - {None}) > 1:
+            splits, codes = np.array([split or "train" for split in named]), codes_of(column)
+            return {
+                split: take_rows(table, np.flatnonzero((splits == split)[codes]))
+                for split in ("train", "valid", "test")
+                if split in splits
+            }
+    return {}
 
 
 @overload

@@ -120,6 +120,40 @@ def _widened(kind: pa.DataType) -> pa.DataType:
     return pa.large_string() if is_text(kind) else kind
 
 
+def concatenate(parts: list[pa.Table]) -> pa.Table:
+    """A column that some parts lack is null there."""
+    columns = [columns_of(part) for part in parts]
+    _unify_segments([part for part in columns if "wav" in part])
+    for name in {name for part in columns for name in part}:
+        kinds = [part[name].type for part in columns if name in part]
+        if any(map(is_text, kinds)) and not any(map(pa.types.is_nested, kinds)):
+            for part in columns:
+                if name in part and not is_text(part[name].type):
+                    part[name] = part[name].cast(pa.string())
+    if len({"duration" in part for part, rows in zip(columns, parts, strict=True) if rows}) > 1:
+        raise InputError("Can't mix corpora that have durations with ones that don't.")
+    try:
+        return pa.concat_tables(map(pa.table, columns), promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"The corpora's columns don't fit together: {error}") from None
+
+
+def _unify_segments(parts: list[dict[str, Column]]) -> None:
+    """Give every `wav` column the same fields, which pyarrow 16 can't do as it concatenates."""
+    if not any(pa.types.is_struct(part["wav"].type) for part in parts):
+        return
+    fields = [
+        fields_of(wav) if pa.types.is_struct((wav := part["wav"]).type) else {"file": wav}
+        for part in parts
+    ]
+    schema = pa.unify_schemas(
+        [pa.table(own).schema for own in fields], promote_options="permissive"
+    )
+    for part, own in zip(parts, fields, strict=True):
+        blank = pa.chunked_array([pa.nulls(len(part["wav"]))])
+        part["wav"] = struct_of({f.name: own.get(f.name, blank).cast(f.type) for f in schema})
+
+
 def fingerprint_of(table: pa.Table) -> str:
     """A digest of all but the paths, whatever the order of columns and the size of chunks."""
     digests: dict[Hashable, bytes] = {}

@@ -4,6 +4,7 @@ Arrow reads a regular file, and quickly. It would misread an irregular one in si
 through `_rows`, which gives the same cells for a regular one.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,11 +17,15 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from motet.core.data import limits
-from motet.core.data.manifests import grid
+from motet.core.data.manifests import grid, lists
 from motet.core.data.manifests.encoding import Content, as_array
-from motet.core.data.manifests.raw import FIELD_TOO_LARGE, Raw, check_width
-from motet.core.data.tables import AUDIO_SUFFIX
+from motet.core.data.manifests.names import role_of
+from motet.core.data.manifests.paths import Locator
+from motet.core.data.manifests.raw import FIELD_TOO_LARGE, Raw, check_width, shorten
+from motet.core.data.tables import AUDIO_SUFFIX, first_true
 from motet.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 SEPARATORS = ",\t;|"
 PADDING = " \t\xa0\u200b\u3000"
@@ -36,14 +41,14 @@ class Dialect:
     quotes: bool = True
 
 
-def read_delimited(data: Content, path: Path) -> Raw:
+def read_delimited(data: Content, path: Path, locator: Locator) -> Raw:
     separators = SEPARATORS
     if declared := _SEPARATOR_LINE.match(data):
         separators, data = declared[1].decode(), data[declared.end() :]
     head = data[:HEAD_BYTES].decode(errors="ignore")
     if len(data) > limits.FIELD_BYTES and not re.search("[\r\n]", head):
         raise InputError(f"{path}, row 1: {FIELD_TOO_LARGE}")
-    dialect, header, skipped, start = _sniff(head, separators, path)
+    dialect, header, skipped, start = _sniff(head, separators, path, locator)
     check_width(len(header), path)
     body = memoryview(data)[len(head[:start].encode()) :]
     first = skipped + 1 + bool(declared)
@@ -57,22 +62,29 @@ def read_delimited(data: Content, path: Path) -> Raw:
         raw = grid.from_rows(header, enumerate(rows, first), path)
     if quoted:
         _refuse_swallowed_rows(raw, dialect.separator)
+    if dialect.separator != "\t":
+        _refuse_spilled_cells(raw, header, head[start:], dialect.separator)
     return raw
 
 
-def _sniff(head: str, separators: str, path: Path) -> tuple[Dialect, list[str], int, int]:
+def _sniff(
+    head: str, separators: str, path: Path, locator: Locator
+) -> tuple[Dialect, list[str], int, int]:
     """The dialect, the column names, and the rows and characters before the data."""
     tops = {
         separator: list(islice(_rows(head, Dialect(separator)), grid.HEADER_WITHIN_ROWS))
         for separator in separators
     }
+    for separator in sorted(tops, key=lambda separator: separator not in lists.SEPARATORS):
+        if lists.begins_with_data([cells for cells, _ in tops[separator] if any(cells)], locator):
+            return _without_header(head, separator, path, locator)
     headers = {
         separator: header
         for separator, rows in tops.items()
         if (header := grid.find_header([cells for cells, _ in rows]))
     }
     if not headers:
-        return Dialect("|", quotes=False), _implied_header(tops.get("|", []), path), 0, 0
+        return _without_header(head, "|", path, locator)
     separator = max(headers, key=lambda separator: headers[separator][:2])
     place = headers[separator].place
     names, end = tops[separator][place]
@@ -81,12 +93,20 @@ def _sniff(head: str, separators: str, path: Path) -> tuple[Dialect, list[str], 
     return Dialect(separator, quotes=not common_voice), names, place + 1, end
 
 
-def _implied_header(rows: list[tuple[list[str], int]], path: Path) -> list[str]:
-    """Lists in the manner of LJSpeech have no header, by convention."""
-    width = len(rows[0][0]) if rows else 0
-    if width == 2 or (width == 3 and path.stem == "metadata" and not rows[0][0][1].isdigit()):
-        return ["file", "text", "normalized_text"][:width]
-    raise InputError(f"{path} {grid.NO_HEADER}")
+def _without_header(
+    head: str, separator: str, path: Path, locator: Locator
+) -> tuple[Dialect, list[str], int, int]:
+    """Lists in the manner of LJSpeech have no header and no quoting, by convention."""
+    if separator not in lists.SEPARATORS:
+        raise InputError(f"{path} {grid.NO_HEADER}")
+    dialect = Dialect(separator, quotes=False)
+    rows = [cells for cells, _ in _rows(head, dialect) if any(cells)]
+    header = lists.name_columns(rows, path, locator)
+    # After a tab, a number is more often a length or a class than something said.
+    are_numbers = all(cells[-1].replace(".", "").isdecimal() for cells in rows)
+    if separator == "\t" and header[-1] == "text" and are_numbers:
+        raise InputError(f"{path} {grid.NO_HEADER}")
+    return dialect, header, 0, 0
 
 
 def _rows(text: str, dialect: Dialect) -> Iterator[tuple[list[str], int]]:
@@ -167,3 +187,35 @@ def _refuse_swallowed_rows(raw: Raw, separator: str) -> None:
                 "a double quote opens here and closes only in a later row. To keep it as text, "
                 'write it twice and quote the whole cell, as in """so".',
             )
+
+
+def _refuse_spilled_cells(raw: Raw, header: list[str], body: str, separator: str) -> None:
+    """An unquoted separator in a text needn't make its row too long, if there are spare columns."""
+    spaced = _first_spaced_row(header, body, separator)
+    named = max(place for place, name in enumerate(header) if name) + 1
+    if named < len(header) and (name := f"column_{named + 1}") in raw.table.column_names:
+        filled = pc.not_equal(raw.table[name], "")
+        is_own_column = len(filled) > 1 and pc.all(filled).as_py() and spaced is None
+        if not is_own_column:
+            raise raw.error(
+                first_true(filled) or 0,
+                f"a cell lies beyond the last named column. If a text holds '{separator}', put "
+                "double quotes round it. If the column is meant, give it a name.",
+            )
+    elif spaced:
+        logger.warning(
+            "%s: the text seems to run on into the next column in %s. If so, put double quotes "
+            "round it.",
+            *(raw.name, shorten(spaced)),
+        )
+
+
+def _first_spaced_row(header: list[str], body: str, separator: str) -> str | None:
+    """The first line where a space follows the separator after the text, and none before it."""
+    place = next((at for at, name in enumerate(header[:-1]) if role_of(name) == "text"), None)
+    if place is None:
+        return None
+    mark = re.escape(separator)
+    cell = rf'(?:[^ "{mark}\r\n][^"{mark}\r\n]*)?'
+    found = re.search(rf"(?m)^(?:{cell}{mark}){{{place + 1}}}(?<! .) +[^\s{mark}].*", body)
+    return found[0].strip() if found else None

@@ -1,59 +1,159 @@
-"""A folder of audio, with each file's transcript beside it."""
+"""A folder of audio, whose subfolders name splits, speakers or labels, or hold manifests."""
 
 import logging
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from motet.core.data.manifests.encoding import read_bytes, to_utf8
+import pyarrow as pa
+
+from motet.core.data import tables
 from motet.core.data.manifests.kaldi import read_pairs
+from motet.core.data.manifests.names import split_named
 from motet.core.data.manifests.raw import Raw
-from motet.core.data.manifests.records import from_records
+from motet.core.data.manifests.standard import duplicates, standardize
+from motet.core.data.manifests.transcripts import find_transcripts
 from motet.core.data.tables import AUDIO_FILE
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".normalized.txt")
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
+# Speech Commands names its held-out files in these, and keeps noise beside its words.
+SPLIT_LISTS = {"validation_list.txt": "valid", "testing_list.txt": "test"}
+NOISE_FOLDER = "_background_noise_"
+_EXAMPLE = re.compile(r"\d+-(noisy|enhanced|clean)\.wav")
 
 
-def read_folder(root: Path) -> Raw:
-    """Subfolders name the speakers where there are transcripts, and else the labels."""
-    rows, groups = [], []
+def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | None]) -> Raw:
+    """`read_listed` gives the rows of a subfolder's own manifest, if its files include one."""
+    listed: dict[Path, pa.Table] = {}
+    audio, others = [], []
+    has_lists = all((root / name).is_file() for name in SPLIT_LISTS)
     for folder, names in _walk(root, set()):
-        by_lower_case = {name.lower(): name for name in names}
-        listed = _listed_transcripts(folder, names)
-        for name in filter(AUDIO_FILE.search, names):
-            stem = name.rpartition(".")[0]
-            row = {"wav": str(folder / name)}
-            beside = [
-                f"{base}{end}".lower() for end in TRANSCRIPT_SUFFIXES for base in (stem, name)
-            ]
-            if found := next(filter(None, map(by_lower_case.get, beside)), None):
-                text = to_utf8(read_bytes(folder / found), folder / found).decode()
-                row["text"] = " ".join(text.split())
-            elif stem in listed:
-                row["text"] = listed[stem]
-            rows.append(row)
-            # LibriSpeech has a folder for each chapter, inside the speaker's.
-            groups.append(folder.parent.name if stem in listed else folder.name)
+        if not listed.keys().isdisjoint(folder.parents) or (
+            has_lists and folder.name == NOISE_FOLDER
+        ):
+            continue
+        if folder != root and (table := read_listed(folder, names)) is not None:
+            listed[folder] = table
+            continue
+        for name in names if folder == root else _without_results(folder, names):
+            (audio if AUDIO_FILE.search(name) else others).append(folder / name)
+    known = {
+        os.path.normpath(file)
+        for table in listed.values()
+        for file in tables.files_of(table["wav"]).to_pylist()
+    }
+    audio = [path for path in audio if os.path.normpath(path) not in known] if known else audio
 
-    transcribed = any("text" in row for row in rows)
-    sheets = sorted(path.name for path in root.iterdir() if _is_manifest(path))
-    advice = f" To read a manifest, name it: {', '.join(sheets[:5])}." if sheets else ""
-    if not rows:
+    sheets = [path for path in others if path.parent == root and _is_manifest(path)]
+    texts = find_transcripts(root, audio, others)
+    names = ", ".join(path.name for path in sheets[:5])
+    advice = f" To read a manifest, name it: {names}." if sheets else ""
+    if not audio and not listed:
         raise InputError(f"{root} holds no audio files, wav.scp or metadata.csv.{advice}")
-    if sheets and not transcribed:
+    if sheets and not texts and not listed:
         logger.warning("%s was read as a folder of audio without transcripts.%s", root, advice)
-    table = from_records(rows).table
-    if len(set(groups)) > 1:
-        table = table.append_column("speaker" if transcribed else "label", [groups])
-    return Raw(table, root, unit="file")
+
+    table = pa.table({"wav": pa.array(map(str, audio), pa.string())})
+    if texts:
+        table = table.append_column("text", [[texts.get(path) for path in audio]])
+    folders = [_home_of(path) if path in texts else path.parent for path in audio]
+    if listed:
+        folders += [folder for folder, part in listed.items() for _ in range(len(part))]
+        table = _joined(
+            root, ({root: standardize(Raw(table, root), None)} if audio else {}) | listed
+        )
+    table = _with_folder_names(root, table, folders)
+    return Raw(_with_listed_splits(root, table) if has_lists else table, root, unit="file")
+
+
+def with_split_folders(raw: Raw, root: Path, files: list[str]) -> Raw:
+    """Give a `split` to the rows of a manifest that lists train/a.wav beside test/b.wav."""
+    folders = [file.replace("\\", "/").rpartition("/")[0] for file in files]
+    places = {folder: Path(folder.removeprefix(str(root))).parts for folder in set(folders)}
+    if "split" in raw.table.column_names or (depth := _split_depth(set(places.values()))) is None:
+        return raw
+    splits = {folder: _split_at(parts, depth) for folder, parts in places.items()}
+    table = raw.table.append_column("split", [[splits[folder] for folder in folders]])
+    return Raw(table, raw.path, raw.numbers, raw.unit)
+
+
+def _home_of(path: Path) -> Path:
+    """LibriSpeech and its kin have a folder for each chapter, inside the speaker's."""
+    chapter = path.parent
+    prefixes = tuple(f"{chapter.parent.name}{mark}{chapter.name}{mark}" for mark in "-_")
+    return chapter.parent if path.name.startswith(prefixes) else chapter
+
+
+def _with_folder_names(root: Path, table: pa.Table, folders: list[Path]) -> pa.Table:
+    """Other than splits, folders name the speakers where there is text, and else the labels."""
+    places = {
+        folder: folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+        for folder in set(folders)
+    }
+    depth = _split_depth(set(places.values()))
+    groups = {folder: folder.name for folder in places}
+    columns = {}
+    if depth is not None:
+        for folder, parts in places.items():
+            rest = [part for at, part in enumerate(parts) if at != depth or not split_named(part)]
+            groups[folder] = rest[-1] if rest else ""
+        columns["split"] = {folder: _split_at(parts, depth) for folder, parts in places.items()}
+    if len(set(groups.values())) > 1:
+        columns["speaker" if "text" in table.column_names else "label"] = groups
+    for name in sorted(columns.keys() - set(table.column_names)):
+        table = table.append_column(name, [[columns[name][folder] for folder in folders]])
+    return table
+
+
+def _split_depth(places: set[tuple[str, ...]]) -> int | None:
+    """The level whose folders are splits. Among many others, `train` is a vehicle or a word."""
+    for depth in range(max(map(len, places), default=0)):
+        splits = [split_named(name) for name in {p[depth] for p in places if len(p) > depth}]
+        if len(set(splits) - {None}) > 1 and 2 * splits.count(None) <= len(splits):
+            return depth
+    return None
+
+
+def _split_at(parts: tuple[str, ...], depth: int) -> str:
+    return split_named("".join(parts[depth : depth + 1])) or ""
+
+
+def _with_listed_splits(root: Path, table: pa.Table) -> pa.Table:
+    splits = {
+        str(root / file): split
+        for name, split in SPLIT_LISTS.items()
+        for file in read_pairs(root / name, "rest").table["id"].to_pylist()
+    }
+    files = tables.files_of(table["wav"]).to_pylist()
+    return tables.with_column(table, "split", [splits.get(file, "train") for file in files])
+
+
+def _joined(root: Path, parts: dict[Path, pa.Table]) -> pa.Table:
+    """If ids collide, each gets its folder as a prefix."""
+    table = tables.concatenate(list(parts.values()))
+    if not duplicates(table["id"]):
+        return table
+    ids = [
+        f"{folder.relative_to(root).as_posix()}/{id}".removeprefix("./")
+        for folder, part in parts.items()
+        for id in part["id"].to_pylist()
+    ]
+    return tables.with_column(table, "id", ids)
 
 
 def _is_manifest(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith(MANIFEST_SUFFIXES)
+
+
+def _without_results(folder: Path, names: list[str]) -> list[str]:
+    """A run's output folder may lie inside its corpus, and its examples are no part of that."""
+    if folder.name == "examples" and any((up / "env.json").is_file() for up in folder.parents[:3]):
+        return [name for name in names if not _EXAMPLE.fullmatch(name)]
+    return [] if "env.json" in names and not any(map(AUDIO_FILE.search, names)) else names
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, list[str]]]:
@@ -68,8 +168,3 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, list[str]]]:
     for entry in entries:
         if entry.is_dir() and Path(entry).resolve() not in seen:
             yield from _walk(Path(entry), seen)
-
-
-def _listed_transcripts(folder: Path, names: list[str]) -> dict[str, str]:
-    tables = [read_pairs(folder / n, "text").table for n in names if n.endswith(".trans.txt")]
-    return {row["id"]: row["text"] for table in tables for row in table.to_pylist()}

@@ -1,12 +1,16 @@
 """Recognize a manifest by its content, and hand it to its reader."""
 
+import logging
+import os
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from motet.core.data import tables
 from motet.core.data.manifests import kaldi
 from motet.core.data.manifests.delimited import read_delimited
 from motet.core.data.manifests.encoding import (
@@ -15,15 +19,24 @@ from motet.core.data.manifests.encoding import (
     read_bytes,
     to_utf8,
 )
-from motet.core.data.manifests.folders import MANIFEST_SUFFIXES, read_folder
+from motet.core.data.manifests.folders import MANIFEST_SUFFIXES, read_folder, with_split_folders
+from motet.core.data.manifests.names import split_named
+from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.records import is_json, read_json
+from motet.core.data.manifests.standard import choose_names, standardize
 from motet.core.data.manifests.workbook import OLE, ZIP, read_workbook
 from motet.core.data.tables import AUDIO_FILE
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import PathLike
 
+logger = logging.getLogger(__name__)
+
 CLIP_DURATIONS = "clip_durations.tsv"
+METADATA = [f"metadata{suffix}" for suffix in MANIFEST_SUFFIXES]
+_HELD_OUT = r"(?i)(test|eval|val|dev)[^/]*[/\\]"
+# The manifests that stand for their folder, best first.
+FOLDER_MANIFESTS = ["wav.scp", *METADATA, "validated.tsv"]
 
 
 def locate(source: PathLike) -> Path:
@@ -34,21 +47,56 @@ def locate(source: PathLike) -> Path:
         raise InputError(f"{source} doesn't exist.{did_you_mean(path.name, near)}")
     if not path.is_dir():
         return path
-    names = ["wav.scp", *(f"metadata{suffix}" for suffix in MANIFEST_SUFFIXES), "validated.tsv"]
-    return next(filter(None, (kaldi.find(path, name) for name in names)), path)
+    return next(filter(None, (kaldi.find(path, name) for name in FOLDER_MANIFESTS)), path)
 
 
 def files_behind(path: Path) -> list[Path]:
-    """Every file that reading this one may open, apart from the audio."""
-    others = ["segments", "reco2dur", *kaldi.FILES] if _is_kaldi(path) else [CLIP_DURATIONS]
+    """Every file that reading this one may open, apart from the audio. A folder is all its own."""
+    if path.is_dir():
+        return [path]
+    others = kaldi.ALL_FILES if _is_kaldi(path) else [CLIP_DURATIONS]
     return [path, *filter(None, (kaldi.find(path.parent, name) for name in others))]
 
 
-def read_raw(path: Path) -> Raw:
+def read_raw(path: Path, locator: Locator) -> Raw:
     if path.is_dir():
-        return read_folder(path)
+        return read_folder(path, partial(_read_subfolder, root=path, locator=locator))
     if _is_kaldi(path):
-        return kaldi.read_kaldi(path)
+        return kaldi.read_kaldi(path, locator)
+    raw = _read_file(path, locator)
+    if path.name.removesuffix(".gz") in METADATA and (name := choose_names(raw).get("wav")):
+        files = tables.files_of(raw.table[name])
+        if tables.is_text(files.type) and tables.anywhere(
+            pc.match_substring_regex(files, _HELD_OUT)
+        ):
+            return with_split_folders(raw, path.parent, files.fill_null("").to_pylist())
+    return raw
+
+
+def _read_subfolder(
+    folder: Path, names: list[str], root: Path, locator: Locator
+) -> pa.Table | None:
+    """The rows of the folder's own manifest, if it has one that lists audio."""
+    if not any(name.removesuffix(".gz") in FOLDER_MANIFESTS for name in names):
+        return None
+    path = locate(folder)
+    # Paths may start at the manifest, or like Kaldi's at the folder above the splits.
+    own = Locator.of(folder, folder, locator.replacements)
+    try:
+        for each in (own, locator) if locator.root == root else (locator, own):
+            table = standardize(read_raw(path, each), each)
+            files = tables.some_texts(table["wav"]) if "wav" in table.column_names else []
+            if any(map(os.path.isfile, files)):
+                return table
+        raise InputError(f"{path} names no audio that can be found.")
+    except InputError as error:
+        if split_named(folder.name):
+            raise
+        logger.warning("%s So it was not used.", error)
+        return None
+
+
+def _read_file(path: Path, locator: Locator) -> Raw:
     if AUDIO_FILE.search(path.name):
         raise InputError(f"{path} is audio. Give a manifest that lists it, or its folder.")
     data = map_utf8(path) or read_bytes(path)
@@ -64,18 +112,20 @@ def read_raw(path: Path) -> Raw:
         raise InputError(f"{path} is empty.")
     if is_json(data) or ({".json", ".jsonl"} & set(path.suffixes) and b"{" in data[:4096]):
         return read_json(bytes(data), path)
-    return _with_clip_durations(read_delimited(data, path), path.with_name(CLIP_DURATIONS))
+    return _with_clip_durations(
+        read_delimited(data, path, locator), path.with_name(CLIP_DURATIONS), locator
+    )
 
 
 def _is_kaldi(path: Path) -> bool:
     return path.name.removesuffix(".gz").endswith(".scp")
 
 
-def _with_clip_durations(raw: Raw, path: Path) -> Raw:
+def _with_clip_durations(raw: Raw, path: Path, locator: Locator) -> Raw:
     """Common Voice keeps its durations in a file of their own."""
     if raw.table.column_names[:2] != ["client_id", "path"] or not path.is_file():
         return raw
-    clips, milliseconds, *_ = read_raw(path).table.columns
+    clips, milliseconds, *_ = _read_file(path, locator).table.columns
     found = milliseconds.take(pc.index_in(raw.table["path"], clips))
     return replace(raw, table=raw.table.append_column("duration_ms", found))
 

@@ -46,7 +46,11 @@ def find_header(rows: Sequence[Sequence[str]]) -> Header | None:
             if filled > 1 or found:
                 break
         elif known := len({role_of(cell) for cell in row} - {None}):
-            found.append(Header(known, filled, place))
+            # Below rows of its own shape, one such word is something said, as in `c3|stop`.
+            shape = [bool(cell) for cell in row]
+            is_data = place and filled > 1 and all([*map(bool, r)] == shape for r in rows[:place])
+            if known > 1 or not is_data:
+                found.append(Header(known, filled, place))
     return max(found, key=lambda header: header[:2], default=None)
 
 

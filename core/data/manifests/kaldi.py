@@ -1,6 +1,7 @@
 """Kaldi's data folders: files of `key value` lines, joined by key."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,22 +9,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from motet.core.data.manifests.encoding import as_array, read_bytes, to_utf8
+from motet.core.data.manifests.headers import MANY, sample_headers
+from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import Raw, shorten
 from motet.core.data.manifests.standard import refuse_duplicates
-from motet.core.data.tables import first_true, with_column
+from motet.core.data.tables import codes_of, first_true, with_column
 
 logger = logging.getLogger(__name__)
 
 FILES = {"text": "text", "utt2spk": "speaker", "utt2dur": "duration", "utt2lang": "language"}
+SIDES = "reco2file_and_channel"
+ALL_FILES = ["segments", "reco2dur", SIDES, *FILES]
 
 
 def find(folder: Path, name: str) -> Path | None:
     return next((path for path in (folder / name, folder / f"{name}.gz") if path.is_file()), None)
 
 
-def read_kaldi(scp: Path) -> Raw:
+def read_kaldi(scp: Path, locator: Locator) -> Raw:
     recordings = read_pairs(scp, "wav")
     _refuse_commands(recordings)
+    recordings = _with_channels(recordings, find(scp.parent, SIDES), locator)
     segments = find(scp.parent, "segments")
     raw = _read_segments(segments, recordings) if segments else recordings
     table = raw.table
@@ -58,6 +64,22 @@ def _refuse_commands(recordings: Raw) -> None:
         )
 
 
+def _with_channels(recordings: Raw, sides: Path | None, locator: Locator) -> Raw:
+    """Kaldi reads channel 0, unless two recordings are the sides of one telephone call."""
+    ids, wavs = recordings.table.columns
+    files = locator.resolve(wavs, recordings.name)
+    heard = sample_headers(files, np.arange(len(files)), MANY)
+    if all(info.channels == 1 for _, info in heard):
+        return recordings
+    channels = np.zeros(len(files), int)
+    if sides:
+        is_second = pc.match_substring_regex(_join(ids, read_pairs(sides, "side")), r"\s[B2]$")
+        codes = codes_of(files)
+        channels[is_second.fill_null(False).to_numpy() & (np.bincount(codes)[codes] > 1)] = 1
+    column = pa.array(channels).cast(pa.large_string())
+    return replace(recordings, table=with_column(recordings.table, "channel_selector", column))
+
+
 def _read_segments(path: Path, recordings: Raw) -> Raw:
     refuse_duplicates(recordings, recordings.table["id"])
     raw = read_pairs(path, "rest")
@@ -76,6 +98,9 @@ def _read_segments(path: Path, recordings: Raw) -> Raw:
         "start_seconds": starts,
         "end_seconds": ends,
     }
+    if "channel_selector" in recordings.table.column_names:
+        defaults = recordings.table["channel_selector"].take(places)
+        channels = pc.if_else(pc.equal(channels, ""), defaults, channels)
     if first_true(pc.not_equal(channels, "")) is not None:
         columns["channel_selector"] = channels
     return Raw(pa.table(columns), path, raw.numbers, "line")

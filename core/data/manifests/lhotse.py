@@ -1,6 +1,6 @@
 """Lhotse's cuts. Each supervision becomes a row, and so does a cut that has none."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from motet.core.data.manifests.raw import shorten
@@ -19,7 +19,8 @@ def is_lhotse(entry: Any) -> bool:
     )
 
 
-def rows_of(cut: Mapping[str, Any]) -> list[dict[str, Any]]:
+def rows_of(cut: Mapping[str, Any], seen: dict[str, Hashable]) -> list[dict[str, Any]]:
+    """`seen` holds the ids of the earlier cuts' rows, each with what it stood for."""
     name = shorten(cut.get("id"))
     if "sources" in cut:
         raise InputError(f"{name} is a Lhotse recording. Give the manifest of cuts.")
@@ -29,9 +30,27 @@ def rows_of(cut: Mapping[str, Any]) -> list[dict[str, Any]]:
         raise InputError(f"the cut {name} has no recording, and its features can't stand in.")
     try:
         whole = {"id": cut["id"], "start": 0, "duration": cut["duration"]}
-        return [_row(cut, supervision) for supervision in cut["supervisions"] or [whole]]
+        rows = [_row(cut, supervision) for supervision in cut["supervisions"] or [whole]]
+        return [row for row in rows if _claim_id(row, cut["id"], seen)]
     except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise InputError(f"the cut {name} is not as Lhotse writes one ({error!r}).") from None
+
+
+def _claim_id(row: dict[str, Any], cut: str, seen: dict[str, Hashable]) -> bool:
+    """Whether the row is new. A supervision comes again in each window that it reaches into.
+
+    Where the windows hold different parts of it, the later ones get their cut's id as a prefix.
+    """
+    wav = row["wav"] if isinstance(row["wav"], dict) else {"file": row["wav"]}
+    times = round(wav.get("offset", 0), 3), round(row["duration"], 3)
+    content = wav["file"], wav.get("channel"), times, row.get("text")
+    if row["id"] not in seen:
+        seen[row["id"]] = content
+    elif seen[row["id"]] == content:
+        return False
+    else:
+        row["id"] = f"{cut}/{row['id']}"
+    return True
 
 
 def _row(cut: Mapping[str, Any], supervision: Mapping[str, Any]) -> dict[str, Any]:

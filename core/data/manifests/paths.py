@@ -74,6 +74,13 @@ class Locator:
                 column = pc.replace_substring_regex(column, pattern, value.replace("\\", "\\\\"))
         return column
 
+    def names_audio(self, text: str) -> bool:
+        """Whether this has the suffix of an audio file, or is the name of one without it."""
+        names = (
+            f"./{folder}/{text}{end}" for folder in AUDIO_FOLDERS for end in IMPLIED_SUFFIXES[1:]
+        )
+        return bool(tables.AUDIO_FILE.search(text)) or any(map(self._exists, names))
+
     def _exists(self, name: str) -> bool:
         return os.path.isfile(self.root / name)  # noqa: PTH113  Path's raises on a long name.
 

@@ -1,5 +1,6 @@
 """Read a manifest of any form into a table with the canonical columns."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,21 @@ from motet.core.data.manifests import durations, forms
 from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.records import Record, from_records
-from motet.core.data.manifests.standard import refuse_duplicates, standardize
+from motet.core.data.manifests.standard import (
+    SAME_AUDIO,
+    refuse_duplicates,
+    sharing_audio,
+    standardize,
+)
 from motet.utils.encoding import default_encoding
 from motet.utils.files import PathLike
 
+logger = logging.getLogger(__name__)
+
 Rows: TypeAlias = pa.Table | Iterable[Record] | Mapping[str, Record]
+
+# Segments whose times weren't understood show early. `motet check` compares all rows.
+ROWS_COMPARED = 2000
 
 
 def read_manifest(
@@ -40,7 +51,9 @@ def read_manifest(
     locator = locator_for(path, data_root, replacements)
 
     def build() -> pa.Table:
-        table = _sound_table(forms.read_raw(path), locator)
+        table = _sound_table(raw := forms.read_raw(path, locator), locator)
+        for row, first in sharing_audio(table[:ROWS_COMPARED])[:1]:
+            logger.warning("%s", raw.error(row, f"{raw.unit} {raw.number(first)} {SAME_AUDIO}"))
         return durations.with_durations(table, str(path)) if measure else table
 
     def is_fresh(table: pa.Table) -> bool:
@@ -64,8 +77,8 @@ def read_manifest(
 def read_as_it_is(source: PathLike, data_root: PathLike | None = None) -> Raw:
     """For a report: with its duplicate ids and rows without audio, and with nothing measured."""
     path = forms.locate(source)
-    raw = forms.read_raw(path)
-    return replace(raw, table=standardize(raw, locator_for(path, data_root)))
+    raw = forms.read_raw(path, locator := locator_for(path, data_root))
+    return replace(raw, table=standardize(raw, locator))
 
 
 def table_of(rows: Rows) -> pa.Table:

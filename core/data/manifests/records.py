@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -126,9 +126,10 @@ def _by_id(pairs: Iterable[tuple[str, Any]]) -> Iterator[Any]:
 def _from_numbered(rows: Iterable[tuple[int, Any]], path: Path | None, unit: str) -> Raw:
     columns: dict[str, list[Any]] = {}
     numbers: list[int] = []
+    supervisions: dict[str, Hashable] = {}
     for number, entry in rows:
         try:
-            records = _records_in(entry)
+            records = _records_in(entry, supervisions)
         except InputError as error:
             raise InputError(f"{path or 'The data'}, {unit} {number}: {error}") from None
         for record in records:
@@ -149,14 +150,14 @@ def _from_numbered(rows: Iterable[tuple[int, Any]], path: Path | None, unit: str
     return Raw(table, path, numbers, unit)
 
 
-def _records_in(entry: Any) -> Sequence[Record]:
+def _records_in(entry: Any, supervisions: dict[str, Hashable]) -> Sequence[Record]:
     if isinstance(entry, _Repeats):
         keys = [key for key, _ in entry.pairs]
         twice = next(key for key, kept in zip(keys, [*entry, None], strict=False) if key != kept)
         raise InputError(f"the key '{twice}' comes twice. Remove one.")
     if not isinstance(entry, dict | Mapping):
         raise InputError(f"an utterance is an object of named fields, unlike {shorten(entry)}.")
-    return lhotse.rows_of(entry) if lhotse.is_lhotse(entry) else (entry,)
+    return lhotse.rows_of(entry, supervisions) if lhotse.is_lhotse(entry) else (entry,)
 
 
 def _to_array(name: str, values: list[Any]) -> pa.Array:

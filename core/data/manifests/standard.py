@@ -9,15 +9,18 @@ import pyarrow.compute as pc
 
 from motet.core.data import limits, tables
 from motet.core.data.manifests import names as column_names
-from motet.core.data.manifests.names import SEGMENT_ROLES, WEIGHT
+from motet.core.data.manifests.names import CANONICAL, SEGMENT_ROLES, TIMES, WEIGHT
 from motet.core.data.manifests.numbers import read_numbers
 from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import FIELD_TOO_LARGE, Raw, check_width, shorten, too_deep
-from motet.core.data.manifests.segments import as_source, with_segments
+from motet.core.data.manifests.segments import as_source, with_segments, with_times_as_columns
 from motet.core.data.tables import AUDIO_FILE, AUDIO_SUFFIX, Column, anywhere, first_true
 from motet.utils.errors import InputError
 
-CANONICAL = ("id", "wav", "duration", "text", "speaker", "label")
+SAME_AUDIO = (
+    "has the same audio, but another text or label. If the rows are parts of one recording, "
+    "name the columns of their times start_s and end_s."
+)
 IDS_AT_ONCE = 1 << 14
 
 
@@ -26,7 +29,7 @@ def standardize(raw: Raw, locator: Locator | None) -> pa.Table:
     _check_limits(raw)
     if not raw.table.num_columns:
         return pa.table({"id": pa.array([], pa.string())})
-    raw = replace(raw, table=_with_plain_types(raw.table))
+    raw = with_times_as_columns(replace(raw, table=_with_plain_types(raw.table)))
     names = choose_names(raw)
     own = tables.columns_of(raw.table)
     found = {role: _as_text(own[names[role]]) for role in tables.TEXT_COLUMNS if role in names}
@@ -68,17 +71,19 @@ def choose_names(raw: Raw) -> dict[str, str]:
     """The column that plays each role."""
     own = tables.columns_of(raw.table)
     chosen: dict[str, str] = {}
-    for role in (*CANONICAL, *SEGMENT_ROLES):
+    for role in (*CANONICAL, *SEGMENT_ROLES, "sample_count"):
         fitting = [
             name
             for name, column in own.items()
-            if role in (name, "wav", "label") or not pa.types.is_nested(column.type)
+            if role in (name, "wav", "label", "channel") or not pa.types.is_nested(column.type)
         ]
         names = column_names.candidates(role, fitting)
         if role == "wav":
             names = _audio_columns(names, own, chosen.get("id"))
         names = [name for name in names if name == names[0] or not own[name].equals(own[names[0]])]
-        if len(names) > 1:
+        # ELAN gives each time in several units.
+        is_in_several_units = role in TIMES and all(map(column_names.unit_of, names))
+        if len(names) > 1 and not (role == "sample_count" or is_in_several_units):
             raise InputError(
                 f"{raw.name} is ambiguous: '{names[0]}' and '{names[1]}' could each be the {role} "
                 f"column. Rename the one that you mean to '{role}'."
@@ -104,6 +109,28 @@ def duplicates(ids: Column) -> list[tuple[int, int]]:
     codes = tables.codes_of(ids)
     firsts = np.unique(codes, return_index=True)[1][codes]
     return [(int(row), int(firsts[row])) for row in np.flatnonzero(firsts != np.arange(len(ids)))]
+
+
+def sharing_audio(table: pa.Table) -> list[tuple[int, int]]:
+    """Each row with an earlier row's audio but another text or label, and that earlier row.
+
+    Such rows are segments whose times were not understood. Audio that runs on to the end of its
+    file counts as the same wherever it starts.
+    """
+    columns = tables.columns_of(table)
+    targets = columns.get("text", columns.get("label"))
+    if "wav" not in columns or targets is None or not tables.is_text(targets.type):
+        return []
+    wav = columns["wav"]
+    fields = tables.fields_of(wav) if pa.types.is_struct(wav.type) else {"file": wav}
+    if not fields.keys() & {"stop", "duration"}:
+        fields = {key: fields[key] for key in fields.keys() - {"start", "offset"}}
+    parts = (field.cast(pa.string()).fill_null("") for field in fields.values())
+    pairs = np.reshape(duplicates(pc.binary_join_element_wise(*parts, "\n")), (-1, 2)).astype(int)
+    later, earlier = (targets.take(rows) for rows in pairs.T)
+    filled = pc.and_(pc.not_equal(later, ""), pc.not_equal(earlier, ""))
+    differ = pc.and_(filled, pc.not_equal(later, earlier)).fill_null(False).to_numpy()
+    return [(row, first) for row, first in pairs[differ.astype(bool)].tolist()]
 
 
 def _all_distinct(column: Column) -> bool:

@@ -17,6 +17,7 @@ from motet.core.data.manifests import durations
 from motet.core.data.manifests.delimited import PADDING
 from motet.core.data.manifests.names import SEGMENT_ROLES, role_of
 from motet.core.data.manifests.read import Rows, locator_for, raw_of
+from motet.core.data.manifests.segments import holds_times
 from motet.core.data.manifests.standard import refuse_duplicates, standardize
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, atomic_path
@@ -120,7 +121,11 @@ def _flat(table: pa.Table) -> pa.Table:
             cut = fields["duration"].is_valid()
             zero = pc.if_else(cut, 0.0, pa.scalar(None, pa.float64()))
             fields["offset"] = pc.coalesce(fields.get("offset", zero).cast(pa.float64()), zero)
-        columns = {name: c for name, c in columns.items() if role_of(name) not in SEGMENT_ROLES}
+        columns = {
+            name: column
+            for name, column in columns.items()
+            if role_of(name) not in SEGMENT_ROLES and not holds_times(name, column)
+        }
         columns["wav"] = fields["file"]
         columns |= {name: fields[key] for key, name in SEGMENT_COLUMNS.items() if key in fields}
     for name, column in columns.items():

@@ -109,3 +109,20 @@ def test_an4(real_data, capsys):
     status, report, problems = check(capsys, source, "--data_root", real_data)
     assert (status, problems) == (0, [])
     assert [report[key] for key in ("utterances", "speakers", "words")] == [130, 10, 773]
+
+
+def test_what_may_be_misread_is_a_problem(sheet, tmp_path, capsys):
+    sheet.write_text("id,file,text,von,bis\nu,a.wav,so,0,1\nv,a.wav,well,1,1.5\n")
+    assert check(capsys, sheet)[2] == [("warning", "same audio", 3, "v")]
+    sheet.write_bytes("file,text\na.wav,déjà vu\n".encode("cp1252"))
+    assert check(capsys, sheet)[2] == [("warning", "uncertain reading", None, None)]
+    assert check(capsys, sheet, "--encoding", "cp1252")[2] == []
+    sheet.unlink()
+    (tmp_path / "a.srt").write_text("1\n")
+    main(["check", str(tmp_path)])
+    assert "were not used: a.srt" in capsys.readouterr().out
+
+
+def test_a_long_utterance_gets_a_warning(sheet, tmp_path, capsys):
+    record(tmp_path / "a.wav", 70, rate=8000)
+    assert check(capsys, sheet, "--quick")[2] == [("warning", "long utterance", 2, "a")]

@@ -64,3 +64,24 @@ def test_segments_survive(tmp_path, name):
 def test_bad_fractions(sheet, tmp_path, arguments):
     assert prepare(sheet, tmp_path / arguments[0], *arguments[1:]) == 2
     assert not (tmp_path / arguments[0]).exists()
+
+
+def test_splits_that_the_source_states_are_kept(sheet, tmp_path):
+    rows = (f"{n}.wav,s{n % 8},{'eval' if n < 4 else 'train'}\n" for n in range(20))
+    sheet.write_text("file,speaker,Subset\n" + "".join(rows))
+    prepare(sheet, out := tmp_path / "out")
+    train, valid, test = (read_manifest(out / f"{name}.csv") for name in ("train", "valid", "test"))
+    assert test["id"].to_pylist() == ["0", "1", "2", "3"]
+    assert (len(train), len(valid)) == (14, 2)
+
+
+def test_not_even_force_writes_over_an_input(tmp_path):
+    record(tmp_path / "train/a.wav")
+    (listing := tmp_path / "train/metadata.csv").write_text("a|so")
+    (tmp_path / "link.csv").symlink_to(listing)
+    for source in tmp_path, tmp_path / "train":
+        for out in listing, tmp_path / "link.csv":
+            assert prepare(source, out, "--force") == 2
+    assert listing.read_text() == "a|so"
+    assert prepare(tmp_path, tmp_path / "all.csv") == 0
+    assert prepare(tmp_path, tmp_path / "all.csv", "--force", "--min_seconds", 5) == 0

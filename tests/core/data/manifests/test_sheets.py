@@ -192,3 +192,23 @@ def test_a_far_cell_is_refused_before_the_sheet_is_read(tmp_path):
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="cells, the limit"):
         read_manifest(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "file,text,\na.wav,so,\nb.wav,well,no\n",
+        "file;text;speaker;;\na.wav;so;mia;;\nb.wav;well; no;tom;\n",
+    ],
+)
+def test_a_text_that_spills_into_a_column_without_a_name_is_refused(tmp_path, sheet):
+    with pytest.raises(InputError, match="row 3: a cell lies beyond the last named column"):
+        read_written(tmp_path, sheet)
+
+
+def test_a_text_that_spills_into_a_named_column_gets_a_warning(tmp_path, caplog):
+    read_written(tmp_path, "file, text, note\na.wav, so, loud\n")
+    assert read_written(tmp_path, "file,text,\na.wav,so,1\nb.wav,no,2\n")["text"] == ["so", "no"]
+    assert not caplog.text
+    read_written(tmp_path, "file,text,note\na.wav,so,\nb.wav,well, no\n")
+    assert "run on into the next column in 'b.wav,well, no'" in caplog.text
