@@ -41,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.jobs is not None and args.jobs < 1:
         raise InputError("--jobs is a count, from 1.")
-    splits, problems = [], []
+    splits: list[Inspection] = []
+    problems: list[Problem] = []
     for path in [locate(source) for source in args.sources]:
         try:
             with _warnings_as_problems(path, problems):

@@ -110,7 +110,7 @@ def _divided(rows: pa.Table, shares: dict[str, float], seed: int) -> dict[str, p
 def _write(outputs: dict[Path, pa.Table], source: Path, force: bool) -> None:
     """All or none, since one split from each of two runs would share speakers."""
     inputs = files_behind(source)
-    refuse_inputs(outputs, filter(Path.is_file, inputs), "OUT")
+    refuse_inputs(outputs, [path for path in inputs if path.is_file()], "OUT")
     with ExitStack() as pending:
         for path, rows in outputs.items():
             temporary = pending.enter_context(WrittenFiles(path.parent).writing(path, force=True))

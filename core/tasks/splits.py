@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from motet.core.data import DynamicItemDataset, read_manifest
+from motet.core.data.split import stated_splits
 from motet.utils.errors import InputError
 from motet.utils.logs import ON_ALL_RANKS
 
@@ -36,6 +37,7 @@ def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut) -> Splits:
             splits[name] = DynamicItemDataset(read_manifest(source, hparams.get("data_root")))
     if "train" not in splits:
         raise InputError("There is no train_data. Name a manifest with --train_data.")
+    splits = _as_stated(splits)
     _warn_of_shared_audio(splits)
     if "valid" not in splits:
         fraction, whole = hparams.get("valid_fraction", 0.1), splits["train"]
@@ -51,6 +53,30 @@ def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut) -> Splits:
             logger.info("Leaving out %d training utterances for their duration.", dropped)
         splits["train"] = kept
     return splits
+
+
+def _as_stated(given: Splits) -> Splits:
+    """A whole corpus, whose rows state their splits, serves as each set with only that part.
+
+    As `train_data`, it also supplies the sets that weren't given.
+    """
+    splits = dict(given)
+    for name, whole in given.items():
+        parts = stated_splits(whole.table)
+        sizes = ", ".join(f"{len(part):,} {split}" for split, part in parts.items())
+        if "train" in parts and name in parts:
+            taken = [name, *(split for split in parts if name == "train" and split not in given)]
+            splits |= {split: whole.with_table(parts[split]) for split in taken}
+            logger.info(
+                "%s_data states its splits (%s), and supplies: %s.", name, sizes, ", ".join(taken)
+            )
+        elif parts and (name == "train" or "train" in parts):
+            logger.warning(
+                "%s_data states its splits (%s), but none for this purpose, so all are used.",
+                *(name, sizes),
+                extra=ON_ALL_RANKS,
+            )
+    return {name: splits[name] for name in ("train", "valid", "test") if name in splits}
 
 
 def _warn_of_shared_audio(splits: Splits) -> None:

@@ -29,7 +29,8 @@ _EXAMPLE = re.compile(r"\d+-(noisy|enhanced|clean)\.wav")
 def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | None]) -> Raw:
     """`read_listed` gives the rows of a subfolder's own manifest, if its files include one."""
     listed: dict[Path, pa.Table] = {}
-    audio, others = [], []
+    audio: list[Path] = []
+    others: list[Path] = []
     has_lists = all((root / name).is_file() for name in SPLIT_LISTS)
     for folder, names in _walk(root, set()):
         if not listed.keys().isdisjoint(folder.parents) or (
@@ -50,8 +51,8 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
 
     sheets = [path for path in others if path.parent == root and _is_manifest(path)]
     texts = find_transcripts(root, audio, others)
-    names = ", ".join(path.name for path in sheets[:5])
-    advice = f" To read a manifest, name it: {names}." if sheets else ""
+    shown = ", ".join(path.name for path in sheets[:5])
+    advice = f" To read a manifest, name it: {shown}." if sheets else ""
     if not audio and not listed:
         raise InputError(f"{root} holds no audio files, wav.scp or metadata.csv.{advice}")
     if sheets and not texts and not listed:

@@ -1,3 +1,6 @@
+import pytest
+
+from motet.core.data import DynamicItemDataset
 from motet.core.tasks import TaskBrain
 from motet.core.tasks.splits import read_splits
 from motet.templates.demo import FOLDER
@@ -8,3 +11,18 @@ def test_testing_on_training_recordings_gets_a_warning(caplog):
     splits = read_splits({key: FOLDER / name for key, name in names.items()}, TaskBrain.hold_out)
     assert f"{len(splits['train'])} training recordings are in test_data too" in caplog.text
     assert "valid_data" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ({}, {"train": ["a", "d"], "valid": ["b"], "test": ["c"]}),
+        ({"test_data": [{"id": "x"}]}, {"train": ["a", "d"], "valid": ["b"], "test": ["x"]}),
+    ],
+)
+def test_rows_that_state_their_split_keep_it(tmp_path, others, expected):
+    (sheet := tmp_path / "all.csv").write_text("id,split\na,train\nb,dev\nc,Test\nd,\n")
+    given = {name: DynamicItemDataset(rows) for name, rows in others.items()}
+    for valid in None, sheet:
+        splits = read_splits({"train_data": sheet, "valid_data": valid, **given}, None)
+        assert {name: part.column("id") for name, part in splits.items()} == expected
