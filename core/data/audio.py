@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from motet.core.data import limits
-from motet.core.data.decoders import Ffmpeg, Sndfile, open_audio
+from motet.core.data.decoders import AudioFile, open_audio
 from motet.core.data.segment import AudioError, AudioSource, Segment
+from motet.core.data.sources import source_of
 from motet.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,10 +30,25 @@ class AudioInfo(NamedTuple):
 def audio_info(source: AudioSource) -> AudioInfo:
     """Describe a file or a segment from the header, without decoding it."""
     segment = Segment.of(source)
-    with open_audio(segment.file) as audio:
+    with open_audio(source_of(segment)) as audio:
         start, stop = _span(segment, audio)
         channels = audio.channels if segment.channel is None else 1
         return AudioInfo(audio.sample_rate, stop - start, channels)
+
+
+def header_problem(source: AudioSource) -> str | None:
+    """A warning about a file whose header doesn't state its true length, if this is one."""
+    with open_audio(source_of(Segment.of(source))) as audio:
+        if len(audio.parts) > 1:
+            problem = f"is {len(audio.parts)} files joined end to end"
+        elif audio.parts[0].has_wrong_header:
+            problem = "has a header that doesn't state its true length"
+        else:
+            return None
+        return (
+            f"{audio.name} {problem}. Motet reads all {audio.frames / audio.sample_rate:.2f} s, "
+            "but other programs may not. Check that it ends as it should."
+        )
 
 
 def read_samples(
@@ -42,7 +58,7 @@ def read_samples(
     if offset < 0 or (duration is not None and duration <= 0):
         raise InputError(f"Can't read {duration} s of audio from {offset} s.")
     segment = Segment.of(source)
-    with open_audio(segment.file) as audio:
+    with open_audio(source_of(segment)) as audio:
         rate = audio.sample_rate
         start, stop = _span(segment, audio)
         start += round(offset * rate)
@@ -98,7 +114,7 @@ def resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Ten
     return Resample(low, high) if source < target else Resample(high, low)
 
 
-def _span(segment: Segment, audio: Sndfile | Ffmpeg) -> tuple[int, int]:
+def _span(segment: Segment, audio: AudioFile) -> tuple[int, int]:
     if not audio.frames:
         raise AudioError(f"{segment.file} is empty.", "empty")
     if (segment.channel or 0) >= audio.channels:

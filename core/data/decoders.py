@@ -1,161 +1,175 @@
-"""Open audio files: with libsndfile where it knows the format, and with ffmpeg otherwise."""
+"""Open a source's audio: with libsndfile where it can read all of it, and else with FFmpeg."""
 
-import json
+import io
 import os
-import re
-import shutil
-import stat
-import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import PurePath
+from typing import BinaryIO, Protocol
 
 import numpy as np
 import soundfile
 
-from motet.core.data import mp3
-from motet.core.data.segment import AudioError
+from motet.core.data.headers import find_parts
+from motet.core.data.headers.parts import Content, Part
+from motet.core.data.segment import AudioError, truncated
+from motet.core.data.sources import ByteRange, ByteSource
 
-# Programs that write to a pipe can't go back to the header, and leave a length above this there.
-UNKNOWN_BYTES = 0x7F000000
 UNKNOWN_FRAMES = 1 << 62
-WARM_UP_SECONDS = 2
+GUESSED_LENGTHS = "MPEG_LAYER_I", "MPEG_LAYER_II"
+# An MP3 frame needs those before it to decode.
+MP3_WARM_UP_SECONDS = 2
+# A larger file is likely to be read in many segments, so its parts are found only once.
+REMEMBERED_BYTES = 1 << 20
+# The codec and sample rate that a suffix stands for in a file with no header.
+HEADERLESS = {
+    ".au": ("ULAW", 8000),
+    ".snd": ("ULAW", 8000),
+    ".gsm": ("GSM610", 8000),
+    ".vox": ("VOX_ADPCM", 8000),
+    ".vox8": ("VOX_ADPCM", 8000),
+    ".vox6": ("VOX_ADPCM", 6000),
+}
+
+
+class Decoder(Protocol):
+    """Decodes one recording."""
+
+    sample_rate: int
+    channels: int
+    frames: int
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Float32 `[samples, channels]`."""
 
 
 class Sndfile:
-    def __init__(self, path: str, file: soundfile.SoundFile) -> None:
-        self.path, self.file = path, file
-        self.sample_rate, self.channels, self.frames = file.samplerate, file.channels, file.frames
-        if self._is_cut_short():
-            raise truncated(path)
-        if file.format == "MP3":
-            self.frames = mp3.count_samples(path, self.sample_rate) or self.frames
+    """Decodes a recording with libsndfile."""
 
-    @property
-    def reaches_the_end(self) -> bool:
-        return self.frames <= self.file.frames < UNKNOWN_FRAMES
-
-    def _is_cut_short(self) -> bool:
-        """libsndfile reads what there is of such a file, and at most notes it in its log."""
-        if self.file.format == "NIST":
-            with Path(self.path).open("rb") as file:
-                count = re.search(rb"sample_count -i (\d+)", file.read(1024))
-            # Some corpora count the samples of all channels together.
-            return bool(count and int(count[1]) > self.frames * self.channels)
-        log = self.file.extra_info
-        if self.file.format == "OGG":
-            return self.frames >= UNKNOWN_FRAMES or "lacks an end-of-stream bit" in log
-        sizes = re.search(r"(?:data|riff|SSND|Data Size) *: (\d+) \(should be (\d+)\)", log)
-        return bool(sizes and int(sizes[2]) + 1 < int(sizes[1]) < UNKNOWN_BYTES)
+    def __init__(self, name: str, file: soundfile.SoundFile, part: Part) -> None:
+        self.name, self.file, self.part = name, file, part
+        self.sample_rate, self.channels = file.samplerate, file.channels
+        self.frames = part.frames or file.frames
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        first = _warm_start(start, self.sample_rate) if self.file.format == "MP3" else start
-        first = first if self.file.seekable() else 0
+        first = self._safe_start(start) if start else 0
         try:
             if first:
                 self.file.seek(first)
             samples = self.file.read(stop - first, dtype="float32", always_2d=True)[start - first :]
         except soundfile.LibsndfileError as error:
-            raise truncated(self.path, error.error_string) from None
+            raise truncated(self.name, error.error_string) from None
         if len(samples) < stop - start:
-            raise truncated(self.path)
+            raise truncated(self.name)
         return samples
 
+    def _safe_start(self, start: int) -> int:
+        """Where to seek, so that what is decoded at `start` is what a whole read has there."""
+        if not self.file.seekable():
+            return 0
+        if self.file.format == "MP3":
+            return max(0, start - MP3_WARM_UP_SECONDS * self.sample_rate)
+        return max(0, min(start, self.frames - self.part.unseekable_frames))
 
-class Ffmpeg:
-    # Containers round their length, and count a codec's warm-up samples.
-    SLACK_SECONDS = 0.25
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        entries = "stream=sample_rate,channels,duration:format=format_name"
-        found = json.loads(
-            self._run(
-                "ffprobe", [], ["-select_streams", "a:0", "-show_entries", entries, "-of", "json"]
+class AudioFile:
+    """All the recordings in a source, read as one. It serves one `read`."""
+
+    def __init__(self, name: str, stream: BinaryIO) -> None:
+        self.name, self.stream = name, stream
+        self.parts: list[Part] = []
+        self.decoders: list[Decoder] = []
+        self.files: list[soundfile.SoundFile] = []
+        self.sample_rate = self.channels = self.frames = 0
+
+    def add(self, part: Part, is_alone: bool) -> None:
+        if part.is_cut_short:
+            raise truncated(self.name)
+        part, decoder = self._open(part, is_alone)
+        form = decoder.sample_rate, decoder.channels
+        if self.parts and form != (self.sample_rate, self.channels):
+            raise AudioError(
+                f"{self.name} joins recordings that differ in sample rate or channels, at "
+                f"{self.frames / self.sample_rate:.2f} s. Convert them, and join them again."
             )
-        )
-        stream = (found.get("streams") or [{}])[0]
-        self.sample_rate = int(stream.get("sample_rate", 0))
-        self.channels = int(stream.get("channels", 0))
-        if not self.sample_rate or not self.channels:
-            raise AudioError(f"{path} holds no audio.")
-        # In a bare stream, the stated length is only a guess from the bit rate.
-        is_bare = found["format"]["format_name"] in ("aac", "ac3", "amr", "mp3")
-        seconds = (not is_bare and stream.get("duration")) or self._seconds_in_packets()
-        self.frames = round(float(seconds) * self.sample_rate)
-
-    def _seconds_in_packets(self) -> float:
-        """For containers that state no length for their audio, such as a browser's WebM."""
-        options = ["-select_streams", "a:0", "-show_entries", "packet=duration_time", "-of", "json"]
-        packets = json.loads(self._run("ffprobe", [], options)).get("packets", [])
-        return sum(float(packet.get("duration_time", 0)) for packet in packets)
+        self.sample_rate, self.channels = form
+        self.frames += decoder.frames
+        self.parts.append(part)
+        self.decoders.append(decoder)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        first = _warm_start(start, self.sample_rate)
-        seek = ["-ss", f"{first / self.sample_rate:.6f}"] if first else []
-        length = ["-t", f"{(stop - first) / self.sample_rate + self.SLACK_SECONDS:.6f}"]
-        raw = self._run("ffmpeg", seek, [*length, "-map", "0:a:0", "-f", "f32le", "-"])
-        samples = np.frombuffer(raw, "<f4").reshape(-1, self.channels)[start - first : stop - first]
-        if len(samples) < max(1, stop - start - self.SLACK_SECONDS * self.sample_rate):
-            raise truncated(self.path)
-        return samples.copy()
+        pieces = []
+        for decoder in self.decoders:
+            if (first := max(start, 0)) < (last := min(stop, decoder.frames)):
+                pieces.append(decoder.read(first, last))
+            start, stop = start - decoder.frames, stop - decoder.frames
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def _run(self, program: str, before: list[str], after: list[str]) -> bytes:
-        # A file name is never an option or a URL, and a playlist can't reach the network.
-        source = ["-protocol_whitelist", "file", "-i", f"file:{self.path}"]
-        done = subprocess.run(
-            [program, "-v", "error", *before, *source, *after],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        if "ended prematurely" in complaint:
-            raise truncated(self.path)
-        if done.returncode:
-            reason = complaint.rpartition(": ")[2]
-            raise AudioError(f"{self.path} can't be read as audio ({reason}).")
-        return done.stdout
+    def _open(self, part: Part, is_alone: bool) -> tuple[Part, Decoder]:
+        """The part's decoder, and the part with what was learned about its length."""
+        stated = 0
+        if (file := self._open_sndfile(part, is_alone)) is not None:
+            self.files.append(file)
+            is_known = file.frames < UNKNOWN_FRAMES and file.subtype not in GUESSED_LENGTHS
+            stated = file.frames if is_known else 0
+            # libsndfile reads what there is of such a file, and at most notes it in its log.
+            if file.format == "OGG" and (
+                not is_known or "lacks an end-of-stream bit" in file.extra_info
+            ):
+                raise truncated(self.name)
+            if is_known and stated >= (part.frames or 0) and not part.needs_count:
+                return part, Sndfile(self.name, file, part)
+        decoder = self._open_ffmpeg(part)
+        if file is not None and part.needs_count:
+            part = part._replace(needs_count=False, has_wrong_header=decoder.frames > stated)
+            if not part.has_wrong_header:
+                return part, Sndfile(self.name, file, part)
+        return part._replace(frames=decoder.frames), decoder
+
+    def _open_sndfile(self, part: Part, is_alone: bool) -> soundfile.SoundFile | None:
+        if is_alone and not part.patches and isinstance(self.stream, io.FileIO):
+            # A descriptor is read without the GIL. libsndfile closes it, even when it fails.
+            self.stream.seek(0)
+            with suppress(soundfile.LibsndfileError):
+                return soundfile.SoundFile(os.dup(self.stream.fileno()))
+        with suppress(soundfile.LibsndfileError):
+            return soundfile.SoundFile(self._bytes_of(part))
+        if headerless := HEADERLESS.get(PurePath(self.name).suffix.lower()):
+            codec, rate = headerless
+            return soundfile.SoundFile(self._bytes_of(part), "r", rate, 1, codec, format="RAW")
+        return None
+
+    def _bytes_of(self, part: Part) -> ByteRange:
+        return ByteRange(self.stream, part.start, part.stop, part.patches)
+
+    def _open_ffmpeg(self, part: Part) -> Decoder:
+        # Importing PyAV takes longer than reading a hundred files, and most corpora don't need it.
+        from motet.core.data.ffmpeg import Ffmpeg
+
+        return Ffmpeg(self.name, self._bytes_of(part), part.frames)
 
 
-def _warm_start(start: int, sample_rate: int) -> int:
-    """A lossy codec needs the frames before a point to decode that point."""
-    return max(0, start - WARM_UP_SECONDS * sample_rate)
-
-
-def truncated(path: str, detail: str = "it holds less than its header says") -> AudioError:
-    return AudioError(f"{path} is cut short or damaged ({detail.rstrip('.')}).", "truncated")
-
-
-def _check_file(path: str) -> None:
-    try:
-        status = Path(path).stat()
-    except FileNotFoundError:
-        raise AudioError(f"{path} doesn't exist.", "missing") from None
-    except (OSError, ValueError) as error:
-        raise AudioError(f"{path} can't be opened ({error}).") from None
-    if not stat.S_ISREG(status.st_mode):
-        raise AudioError(f"{path} is not a file.")
-    if not status.st_size:
-        raise AudioError(f"{path} is empty.", "empty")
+@lru_cache(maxsize=256)
+def _known_parts(source: ByteSource, version: Hashable) -> list[Part]:
+    """A list for `open_audio` to fill, and to find again while the source is unchanged."""
+    return []
 
 
 @contextmanager
-def open_audio(path: str) -> Iterator[Sndfile | Ffmpeg]:
-    _check_file(path)
-    try:
-        file = soundfile.SoundFile(os.fsencode(path))
-    except (soundfile.LibsndfileError, TypeError) as error:
-        # soundfile raises TypeError for a name that ends in .raw, which has no header.
-        reason = str(getattr(error, "error_string", "it has no header")).rstrip(".")
-    else:
-        with file:
-            if (audio := Sndfile(path, file)).reaches_the_end:
-                yield audio
-                return
-        reason = "it doesn't state its length"
-    if not (shutil.which("ffmpeg") and shutil.which("ffprobe")):
-        raise AudioError(
-            f"{path} can't be read as audio ({reason}). If it is sound, install ffmpeg, "
-            "which reads more formats."
-        )
-    yield Ffmpeg(path)
+def open_audio(source: ByteSource) -> Iterator[AudioFile]:
+    with source.open() as stream:
+        content = Content(stream)
+        if not content.size:
+            raise AudioError(f"{source.name} is empty.", "empty")
+        known = _known_parts(source, source.version()) if content.size > REMEMBERED_BYTES else []
+        parts = list(known) or find_parts(content)
+        audio = AudioFile(source.name, stream)
+        try:
+            for part in parts:
+                audio.add(part, is_alone=len(parts) == 1)
+            known[:] = audio.parts
+            yield audio
+        finally:
+            for file in audio.files:
+                file.close()

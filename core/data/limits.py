@@ -1,4 +1,4 @@
-"""Sizes that only a damaged or mistaken file reaches. docs/data.md states them."""
+"""Sizes that only a damaged or mistaken file reaches. docs/data.md and audio.md state them."""
 
 FIELD_BYTES = 1 << 20
 NESTING = 32

@@ -11,8 +11,8 @@ from motet.utils.files import PathLike
 
 AudioSource = PathLike | Mapping[str, Any]
 
-# Annotations are rounded, so a segment may end a little after its file does.
-OVERHANG_SECONDS = 0.25
+# Annotations are rounded, so a segment may end a little after its file does. Kaldi allows as much.
+OVERHANG_SECONDS = 0.5
 
 
 class AudioError(InputError):
@@ -21,6 +21,10 @@ class AudioError(InputError):
     def __init__(self, message: str, kind: str = "unreadable") -> None:
         super().__init__(message)
         self.kind = kind
+
+
+def truncated(name: str, detail: str = "it holds less than its header says") -> AudioError:
+    return AudioError(f"{name} is cut short or damaged ({detail.rstrip('.')}).", "truncated")
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,12 @@
 """Small audio files and manifests for tests."""
 
-import shutil
-import subprocess
-
+import av
 import numpy as np
-import pytest
 import soundfile
 
 from motet.core.data import read_manifest
 
 RATE = 16000
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
 
 
 def tone(seconds=1.0, pitch=440, rate=RATE):
@@ -24,10 +20,15 @@ def record(path, seconds=1.0, pitch=440, rate=RATE, **options):
     return path
 
 
-def convert(source, name, *options):
-    target = source.with_name(name)
-    subprocess.run(["ffmpeg", "-v", "error", "-i", source, *options, target], check=True)
-    return target
+def encode(path, samples, codec, rate=RATE, **options):
+    """Write mono samples with FFmpeg. `options` are those of the container."""
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream(codec, rate, layout="mono")
+        stream.bit_rate = 64000
+        frame = av.AudioFrame.from_ndarray(samples.astype(np.float32)[None], "flt", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
 
 
 def cut_in_half(path):

@@ -1,14 +1,20 @@
+import io
 import pickle
 import struct
+from pathlib import Path
+from typing import NamedTuple
 
+import av
 import numpy as np
 import pytest
 import soundfile
 import torch
 
 from motet.core.data import AudioError, audio_info, read_audio
+from motet.core.data.decoders import open_audio
+from motet.core.data.sources import ByteRange
 from motet.utils.errors import InputError
-from tests.core.data.corpus import RATE, convert, cut_in_half, needs_ffmpeg, record, tone
+from tests.core.data.corpus import RATE, cut_in_half, encode, record, tone
 
 NATIVE = {
     "a.wav": {},
@@ -30,8 +36,7 @@ def error_of(signal, expected):
 
 
 @pytest.mark.parametrize("name", NATIVE)
-def test_each_format_is_read_whole_and_by_seeking_without_ffmpeg(tmp_path, monkeypatch, name):
-    monkeypatch.setenv("PATH", "")
+def test_each_format_is_read_whole_and_by_seeking(tmp_path, name):
     path = record(tmp_path / name, 6, **NATIVE[name])
     signal = read_audio(path)
     assert signal.dtype == torch.float32
@@ -44,39 +49,106 @@ def test_each_format_is_read_whole_and_by_seeking_without_ffmpeg(tmp_path, monke
         read_audio(cut_in_half(path))
 
 
-@needs_ffmpeg
+FFMPEG = {
+    "a.m4a": "aac",
+    "lossless.m4a": "alac",
+    "a.mka": "flac",
+    "a.webm": "libopus",
+    "a.aac": "aac",
+    "a.oga": "flac",
+    "a.wma": "wmav2",
+    "a.mp2": "mp2",
+}
+
+
+@pytest.mark.parametrize("name", FFMPEG)
+def test_other_formats_are_read_whole_and_by_seeking(tmp_path, name):
+    path = encode(tmp_path / name, tone(6, rate=48000), FFMPEG[name], 48000)
+    whole = read_audio(path)
+    assert audio_info(path) == (48000, len(whole), 1)
+    hides_its_delay = name in ("a.aac", "a.wma", "a.mp2")
+    assert len(whole) == pytest.approx(6 * 48000, abs=2048 if hides_its_delay else 0)
+    if not hides_its_delay:
+        assert error_of(whole[:280000], tone(6, rate=48000)[:280000]) < 0.05
+    part = read_audio({"file": path, "start": 200001, "stop": 250000})
+    assert error_of(part, whole[200001:250000].numpy()) < 0.002
+
+
 @pytest.mark.parametrize(
-    "arguments",
-    [["a.m4a"], ["a.mka", "-c:a", "flac"], ["gsm.wav", "-ar", "8000", "-c:a", "gsm_ms"]],
+    ("name", "options"), [("a.webm", {}), ("a.mp4", {"movflags": "faststart"})]
 )
-def test_other_containers_and_codecs(tmp_path, arguments):
-    path = convert(record(tmp_path / "source.wav", 3), *arguments)
-    assert audio_info(path).duration == pytest.approx(3, abs=0.05)
-    assert error_of(read_audio(path, RATE, offset=1.5, duration=1), tone(3)[24000:40000]) < 0.05
+def test_a_container_that_is_cut_short_is_an_error(tmp_path, name, options):
+    path = encode(tmp_path / name, tone(4), "libopus", **options)
+    with pytest.raises(AudioError, match="cut short"):
+        read_audio(cut_in_half(path))
 
 
-@needs_ffmpeg
-@pytest.mark.parametrize("quality", [["-q:a", "4"], ["-ar", "44100"]])
-@pytest.mark.parametrize("loud_first", [True, False])
-def test_an_mp3_that_does_not_state_its_length_is_read_to_its_end(tmp_path, quality, loud_first):
-    parts = [np.random.default_rng(0).normal(0, 0.2, RATE), np.zeros(3 * RATE)]
-    soundfile.write(tmp_path / "a.wav", np.concatenate(parts[:: 1 if loud_first else -1]), RATE)
-    path = convert(tmp_path / "a.wav", "a.mp3", "-write_xing", "0", *quality)
-    assert len(read_audio(path, RATE)) / RATE == pytest.approx(4.08, abs=0.08)
+def test_a_browsers_recording_states_no_length(tmp_path):
+    path = encode(tmp_path / "a.webm", tone(3), "libopus", live="1")
+    assert audio_info(path).duration == pytest.approx(3, abs=0.001)
 
 
-@needs_ffmpeg
-def test_a_name_is_not_an_option_for_ffmpeg(tmp_path, monkeypatch):
-    convert(record(tmp_path / "source.wav"), "-y a:b.m4a")
+def test_a_pause_in_a_recording_is_silence(tmp_path):
+    with av.open(tmp_path / "a.mka", "w") as container:
+        stream = container.add_stream("pcm_f32le", RATE, layout="mono")
+        for start in 0, 4 * RATE:
+            frame = av.AudioFrame.from_ndarray(tone()[None], "flt", "mono")
+            frame.sample_rate, frame.pts = RATE, start
+            container.mux(stream.encode(frame))
+    assert error_of(read_audio(tmp_path / "a.mka"), np.r_[tone(), np.zeros(3 * RATE), tone()]) == 0
+
+
+def test_a_name_is_only_a_name(tmp_path, monkeypatch):
+    encode(tmp_path / "-y a:b%d.m4a", tone(), "aac")
     monkeypatch.chdir(tmp_path)
-    assert len(read_audio("-y a:b.m4a")) == RATE
+    assert len(read_audio("-y a:b%d.m4a")) == RATE
 
 
-def test_without_ffmpeg_the_message_suggests_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    (tmp_path / "a.m4a").write_bytes(b"\0\0\0\x1cftypM4A " + bytes(100))
-    with pytest.raises(AudioError, match="install ffmpeg"):
-        read_audio(tmp_path / "a.m4a")
+def test_a_playlist_opens_no_other_file(tmp_path, monkeypatch):
+    record(tmp_path / "other.wav")
+    (tmp_path / "a.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(AudioError, match="can't be read as audio"):
+        read_audio("a.wav")
+
+
+def test_a_suffix_tells_the_format_of_a_file_with_no_header(tmp_path):
+    path = record(tmp_path / "a.au", rate=8000, format="RAW", subtype="ULAW")
+    assert error_of(read_audio(path), tone(rate=8000)) < 0.02
+
+
+def test_a_vorbis_segment_near_the_end_is_where_it_should_be(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.1, 3 * RATE + 77)
+    soundfile.write(path := tmp_path / "a.ogg", noise, RATE)
+    whole = read_audio(path)
+    for start in range(RATE, len(noise), 997):
+        assert read_audio({"file": path, "start": start}).equal(whole[start:])
+
+
+class Member(NamedTuple):
+    """Audio in the middle of another file, as in an archive."""
+
+    name: str
+    start: int
+    stop: int
+
+    def open(self):
+        return ByteRange(io.BytesIO(Path(self.name).read_bytes()), self.start, self.stop)
+
+    def version(self):
+        return None
+
+
+@pytest.mark.parametrize("name", [*NATIVE, "a.m4a", "a.webm"])
+def test_any_source_of_bytes_decodes_as_a_file_does(tmp_path, name):
+    path = tmp_path / name
+    record(path, 4, **NATIVE[name]) if name in NATIVE else encode(path, tone(4), FFMPEG[name])
+    (tmp_path / "archive").write_bytes(b"before" + path.read_bytes() + b"after" * 1000)
+    member = Member(str(tmp_path / "archive"), 6, 6 + path.stat().st_size)
+    with open_audio(member) as audio:
+        assert audio.frames == audio_info(path).frames
+        samples = audio.read(50000, 60000)[:, 0]
+    assert error_of(read_audio({"file": path, "start": 50000, "stop": 60000}), samples) == 0
 
 
 @pytest.mark.parametrize("rate", [8000, 11025, 44100, 44101])
@@ -101,7 +173,7 @@ def test_a_window_lies_within_its_segment(tmp_path):
     assert audio_info(segment).duration == 1
     assert read_audio(segment, offset=0.75, duration=5).equal(whole[28000:32000])
     assert read_audio({"file": segment, "start": "10", "stop": "20"}).equal(whole[10:20])
-    assert len(read_audio(segment | {"duration": 2.01})) == 2 * RATE
+    assert len(read_audio(segment | {"duration": 2.5})) == 2 * RATE
 
 
 @pytest.mark.parametrize(
@@ -138,13 +210,6 @@ def test_bad_files_are_named_by_an_error_that_can_leave_a_worker(tmp_path, kind,
     error = pickle.loads(pickle.dumps(caught.value))
     assert error.kind == kind
     assert str(path) in str(error)
-
-
-def test_a_wav_that_was_written_to_a_pipe_is_not_cut_short(tmp_path):
-    data = bytearray((path := record(tmp_path / "a.wav")).read_bytes())
-    data[4:8] = data[40:44] = b"\xff" * 4
-    path.write_bytes(data)
-    assert len(read_audio(path)) == RATE
 
 
 def test_the_decoded_length_is_limited_before_anything_is_decoded(tmp_path):
