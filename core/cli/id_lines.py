@@ -24,6 +24,8 @@ def id_first_rows(
     With `any_columns`, further separators are text.
     """
     lines = [(number, line.strip()) for number, line in lines if not line.startswith("# ")]
+    # A sheet's empty rows hold only separators.
+    lines = [(number, line) for number, line in lines if line.strip("|;,")]
     texts = [line for _, line in lines]
     if separator := _separator(texts, known):
         # Punctuation has a space after it.
@@ -80,7 +82,7 @@ def _separator(lines: list[str], known: Collection[str]) -> str | None:
     # A colon before digits is part of an id, as in rec:0.5-2.
     patterns = {"|": r"\S+ *\|", ";": r"\S+ *;", ",": r"\S+ *,", ":": r"[^\s:]+ *:(?![\d/\\])"}
     if len(lines) > 1 and all(line.count("|") == 1 for line in lines):
-        patterns["|"] = ""
+        patterns["|"] = r"\S+ *\||.*\S\|\S"  # The id may hold spaces.
     known_first = sum(line.split(maxsplit=1)[0] in known for line in lines)
 
     def gives_ids(separator: str) -> bool:

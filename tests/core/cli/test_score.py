@@ -33,7 +33,7 @@ FORMS = {
     "bars.txt": each("{}|{}"),
     "spaced-bars.txt": each("{} | {}"),
     "commas.txt": each('{},"{}"'),
-    "semicolons.txt": each("{};{}"),
+    "semicolons.txt": each("{};{}") + ";\n;\n",
     "colons.txt": each("{}: {}"),
     "capitals.trn": each("{1} ({0})").replace("ann", "ANN"),
     "decomposed.txt": REFERENCE.replace("é", "e\u0301"),
@@ -158,6 +158,7 @@ def test_ids_that_look_like_more_stay_whole_and_apart(scores, ids):
 
 def test_a_bar_after_the_id_leaves_the_first_word_to_be_scored(scores):
     assert scores("a|red fox\nb|blue hen\n", "a|bed fox\nb\n")["WER"] == 75
+    assert scores("a x | y\nb z | y\n", "a w | y\nb z | y\n")["words"] == 6
 
 
 def test_a_language_normalizes_by_its_rules(score, scores):
