@@ -1,6 +1,5 @@
 """A recipe's text, edited in place so that what is recorded is exactly what runs."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from motet.core.config.nodes import Node
 from motet.core.config.parsing import parse
 from motet.core.config.rendering import render_inline
+from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError, did_you_mean
 
 SET_BY = " (set by "
@@ -34,7 +34,7 @@ class Document:
             folder = path if path.is_dir() else path.parent
             hint = did_you_mean(path, folder.glob("*.y*ml"))
             raise InputError(f"Can't read the recipe {path}: {error.strerror}.{hint}") from None
-        return cls.from_text(_tidy(_decode(content, path)), path)
+        return cls.from_text(_tidy(decode_text(content, path)), path)
 
     def splice(self, start: int, end: int, text: str, origins: Sequence[str]) -> "Document":
         """`origins` has one entry for each line that `text` touches."""
@@ -76,24 +76,9 @@ def _set_by(node: Node, cause: str) -> str:
     return f"{node.where.partition(SET_BY)[0]}{SET_BY}{cause})"
 
 
-def _decode(content: bytes, path: Path) -> str:
-    encoding = "utf-8-sig"
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in content[:2]:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    text = re.sub(r"\r+\n|\r", "\n", content.decode(encoding, errors="replace"))
-    # An old code page does no harm in a comment. In a value, a wrong guess would.
-    if wrong := re.search("^[^#\n]*\ufffd", text, re.MULTILINE):
-        line = text.count("\n", 0, wrong.end()) + 1
-        raise InputError(f"{path}:{line}: this line is not UTF-8. Save the file as UTF-8.")
-    return text
-
-
 def _tidy(text: str) -> str:
     """Mend what editors and web pages leave, where they can mean only one thing."""
+    text = re.sub(r"\r+\n|\r", "\n", text)
     text = re.sub("^[\ufeff\u200b]+|[\t\xa0 \x1a]+$", "", text, flags=re.MULTILINE)
     text = re.sub(r"\A\s*?```\w*$|^```(?=\s*\Z)", "", text, flags=re.MULTILINE)
     text = re.sub("(?m)^[\xa0 ]+", lambda blanks: " " * len(blanks[0]), text)

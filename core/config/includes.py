@@ -1,11 +1,14 @@
 """`!include:` pastes a file into the recipe, so that the recorded text stands alone."""
 
 import re
+from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from ruamel.yaml import YAML, tokens
 
 from motet.core.config.document import Document, lead_in
+from motet.core.config.limits import INCLUDES, LimitError, check_nesting
 from motet.core.config.nodes import (
     INCLUDE,
     REFERENCE,
@@ -20,7 +23,13 @@ from motet.core.config.rendering import INDENT, render_inline
 from motet.utils.errors import did_you_mean
 
 
-def paste_includes(document: Document, path: Path, parents: tuple[Path, ...] = ()) -> Document:
+def paste_includes(document: Document, path: Path) -> Document:
+    return _paste_all(document, path, (), count(1))
+
+
+def _paste_all(
+    document: Document, path: Path, parents: tuple[Path, ...], counter: Iterator[int]
+) -> Document:
     parents = (*parents, path.resolve())
     while found := [pair for pair in document.root.walk() if pair[1].tag.startswith(INCLUDE)]:
         keys, node = found[0]
@@ -32,7 +41,10 @@ def paste_includes(document: Document, path: Path, parents: tuple[Path, ...] = (
             raise node.error(f"there is no file {file} to include.{hint}")
         if file.resolve() in parents:
             raise node.error(f"{file} includes itself, directly or through this file.")
-        included = paste_includes(Document.read(file), file, parents)
+        check_nesting(node, len(parents))
+        if next(counter) > INCLUDES:
+            raise LimitError.at(node, "the recipe", INCLUDES, "includes")
+        included = _paste_all(Document.read(file), file, parents, counter)
         document = _paste(document, node, _moved(included, keys))
         for key, value in node.children.items():
             document = assign(document, (*keys, key), value, value.where, may_add=True)

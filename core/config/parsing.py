@@ -1,17 +1,21 @@
 """From YAML text to nodes."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
 from ruamel.yaml import YAML, ScalarNode, YAMLError, events
 
+from motet.core.config.limits import Expansion, LimitError, check_bits, check_nesting
 from motet.core.config.nodes import ALIAS, CALLS, INCLUDE, REFERENCES, TAGS, TUPLE, Node
 from motet.utils.errors import InputError, did_you_mean
 
 STANDARD_TAG = "tag:yaml.org,2002:"
 TYPES = ("null", "bool", "int", "float")
-CURLY_QUOTED = re.compile(r"[“„«‘](.*)[”“»’]")
+# Text that an editor has put in curly quotes. A run of such marks, as in «», is text itself.
+CURLY_QUOTED = re.compile(r"[“„«‘]((?:[^“”„«»‘’]|(?<=\w)’(?=\w))+)[”“»’]")
+_INDICATOR = re.compile(r"(\s|#.*\n)*[:-]")
 _SCALARS = YAML(typ="safe", pure=True)
 
 
@@ -47,6 +51,8 @@ def parse_tuple(text: str, where: str) -> Node:
     listed = re.sub(r"""'[^']*'|"[^"]*"|[()]""", lambda m: brackets.get(m[0], m[0]), text)
     try:
         return parse_value(listed, where)
+    except LimitError:
+        raise
     except InputError:
         return Node(text, where=where)
 
@@ -60,7 +66,9 @@ class _Parser:
         self.text, self.origins = text, origins
         self.events = YAML(typ="safe", pure=True).parse(text)
         self.anchors: dict[str, Node] = {}
-        self.cursor = 0
+        self.aliases: list[Node] = []
+        self.line_ends = [end.start() for end in re.finditer("\n", text)]
+        self.cursor = self.depth = 0
 
     def document(self) -> Node:
         root = None
@@ -71,11 +79,17 @@ class _Parser:
                     root = node
                 elif node.value is not None:
                     raise node.error("a second YAML document starts here. Remove the '---'.")
-        return root or Node(None, where=self.origins[0])
+        root = root or Node(None, where=self.origins[0])
+        # `<<` follows aliases before references are resolved.
+        if self.aliases:
+            expansion = Expansion(root)
+            for alias in self.aliases:
+                expansion.add(alias.value, alias)
+        return root
 
     def node(self, event: Any, in_brackets: bool) -> Node:
         start = event.start_mark.index
-        where = self.origins[self.text.count("\n", 0, start)]
+        where = self.origins[bisect_left(self.line_ends, start)]
         node = Node(None, "", where, event.anchor, start, in_brackets=in_brackets)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self.anchors:
@@ -83,6 +97,7 @@ class _Parser:
                 raise node.error(f"no anchor '&{event.anchor}' stands above this alias.{hint}")
             node.tag, node.value, node.anchor = ALIAS, self.anchors[event.anchor], None
             self.cursor = event.end_mark.index
+            self.aliases.append(node)
         else:
             node.tag = (event.tag or "").replace(STANDARD_TAG, "!!")
             if isinstance(event, events.ScalarEvent):
@@ -98,9 +113,11 @@ class _Parser:
     def read_scalar(self, node: Node, event: Any) -> None:
         text = event.value
         if text or event.style or node.tag or node.anchor:
-            self.cursor = len(self.text[: event.end_mark.index].rstrip())
+            start = event.start_mark.index
+            self.cursor = start + len(self.text[start : event.end_mark.index].rstrip())
         else:  # The parser puts an omitted value at the next token, which may be lines away.
-            self.cursor = node.start = self.cursor + _indicator_length(self.text[self.cursor :])
+            indicator = _INDICATOR.match(self.text, self.cursor)
+            self.cursor = node.start = indicator.end() if indicator else self.cursor
         if not event.style and (quoted := CURLY_QUOTED.fullmatch(text)):
             node.value = quoted[1]
         elif node.tag.removeprefix("!!") in (*TYPES, "str"):
@@ -111,11 +128,15 @@ class _Parser:
             node.value, node.tag = text, TUPLE
         else:
             node.value = scalar(text)
+        if isinstance(node.value, int):
+            check_bits(node, node.value.bit_length())
 
     def read_collection(self, node: Node, opening: Any) -> None:
         node.bracketed = bool(opening.flow_style)
         node.value = [] if isinstance(opening, events.SequenceStartEvent) else {}
         self.cursor = opening.end_mark.index
+        self.depth += 1
+        check_nesting(node, self.depth)
         while not isinstance(event := next(self.events), events.CollectionEndEvent):
             item = self.node(event, node.bracketed)
             if isinstance(node.value, list):
@@ -128,13 +149,9 @@ class _Parser:
                 raise item.error(f"'{item.value}' was already set at {first}. Keep one of them.")
             value = node.value[item.value] = self.node(next(self.events), node.bracketed)
             value.where, value.start, value.keyed = item.where, item.end, True
+        self.depth -= 1
         if node.bracketed:
             self.cursor = event.end_mark.index
-
-
-def _indicator_length(text: str) -> int:
-    indicator = re.match(r"(\s|#.*\n)*[:-]", text)
-    return indicator.end() if indicator else 0
 
 
 def _check_tag(node: Node) -> None:

@@ -1,13 +1,11 @@
 """Resolving `!ref`, `!copy` and aliases. All references to a node end as that one node."""
 
-import ast
-import copy
 import re
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
-from hyperpyyaml.core import parse_arithmetic
-
+from motet.core.config.arithmetic import calculate
+from motet.core.config.limits import REFERENCE_CHAIN, Expansion, LimitError
 from motet.core.config.nodes import (
     ALIAS,
     REFERENCE,
@@ -22,7 +20,6 @@ from motet.core.config.parsing import looks_like_tuple, parse_tuple
 from motet.utils.errors import did_you_mean
 
 APPLYREF = "!applyref:"
-ARITHMETIC = re.compile(r"(<[^<>]*>|\d_\d|[\d\s.eE+\-*/%()])*")
 
 
 class Resolver:
@@ -33,6 +30,7 @@ class Resolver:
         self.paths = {node: keys for keys, node in root.walk()}
         self.resolved: dict[Node, Node] = {}
         self.underway: list[Node] = []
+        self.expansion = Expansion(root)
 
     def resolve(self, node: Node) -> Node:
         if node in self.underway:
@@ -40,28 +38,35 @@ class Resolver:
             names = " -> ".join(dotted(self.paths.get(step, ())) for step in loop)
             raise self.underway[-1].error(f"these references go in a circle: {names}.")
         if node not in self.resolved:
+            if len(self.underway) >= REFERENCE_CHAIN:
+                raise LimitError.at(node, "a chain of references", REFERENCE_CHAIN, "steps")
             self.underway.append(node)
             try:
                 result = self.resolved[node] = self._resolve(node)
             finally:
                 self.underway.pop()
+            self.expansion.measure(result)
             self.resolved.setdefault(result, result)
         return self.resolved[node]
 
     def _resolve(self, node: Node) -> Node:
         if node.tag == ALIAS:
-            return self.resolve(node.value)
+            target = self.resolve(node.value)
+            self.expansion.add(target, node)
+            return target
         if node.tag in REFERENCES:
             if not (whole := REFERENCE.fullmatch(node.value)):
                 return self._interpolate(node)
             target = self._look_up(whole[1], node)
-            return copy.deepcopy(target) if node.tag == "!copy" else target
+            return _copy(target, {}) if node.tag == "!copy" else target
         if node.tag == TUPLE and isinstance(node.value, str):
             return self.resolve(parse_tuple(node.value, node.where))
         if not isinstance(node.value, dict | list):
             return node
         resolved = node.with_children({k: self.resolve(v) for k, v in node.merged().items()})
-        return self.call(resolved) if self.call and node.tag.startswith(APPLYREF) else resolved
+        if self.call and node.tag.startswith(APPLYREF):
+            self.expansion.exempt(resolved := self.call(resolved))
+        return resolved
 
     def _look_up(self, reference: str, user: Node) -> Node:
         node, keys = self.root, keys_in(reference)
@@ -81,10 +86,12 @@ class Resolver:
             if not node.is_object and attribute in node.entries:
                 raise user.error(f"<{reference}> means an attribute. For a key: [{attribute}].")
             node = Node([node, Node(attribute)], "!apply:getattr", user.where)
+            self.expansion.measure(node)
+        self.expansion.add(node, user)
         return node
 
     def _interpolate(self, node: Node) -> Node:
-        if re.search(r"<[^>]*$|^[^<]*>", node.value):
+        if re.search(r"<[^<>]*$|^[^<]*>", node.value):
             raise node.error(f"'{node.value}' lacks a '<' or a '>'.")
         if node.value in self.root.entries:
             raise node.error(f"a reference needs brackets: {node.tag} <{node.value}>.")
@@ -100,33 +107,16 @@ class Resolver:
         text = REFERENCE.sub(lambda match: str(values[match[1]]), node.value)
         if any(map(names_a_place, self.paths.get(node, ())[-1:])):
             return Node(text, where=node.where)
-        if values and (number := _calculate(node, values)) is not None:
+        if values and (number := calculate(node, values)) is not None:
             return Node(number, where=node.where)
         if looks_like_tuple(text):
             return self.resolve(parse_tuple(text, node.where))
         return Node(text, where=node.where)
 
 
-class _Subtracting(ast.NodeTransformer):
-    """Writes -x as (0 - x), since HyperPyYAML's arithmetic has no unary minus."""
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        if not isinstance(node.op, ast.USub):
-            return node
-        return ast.BinOp(ast.Constant(0), ast.Sub(), self.visit(node.operand))
-
-
-def _calculate(node: Node, values: dict[str, Any]) -> int | float | None:
-    if not ARITHMETIC.fullmatch(node.value):
-        return None
-    texts = {name: re.sub(r"^-.*", r"(\g<0>)", str(value)) for name, value in values.items()}
-    expression = REFERENCE.sub(lambda match: texts[match[1]], node.value)
-    try:
-        tree = ast.parse(expression, mode="eval")
-    except (SyntaxError, ValueError):
-        return None
-    try:
-        result = parse_arithmetic(ast.unparse(_Subtracting().visit(tree)))
-    except (ArithmeticError, ValueError) as error:
-        raise node.error(f"can't calculate {node.value}: {error}.") from None
-    return result if isinstance(result, int | float) else None
+def _copy(node: Node, copies: dict[Node, Node]) -> Node:
+    """What the original shares within itself, the copy shares too."""
+    if node not in copies:
+        children = {key: _copy(child, copies) for key, child in node.children.items()}
+        copies[node] = node.with_children(children) if children else replace(node)
+    return copies[node]

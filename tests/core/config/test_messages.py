@@ -170,8 +170,8 @@ def test_a_missing_or_unreadable_recipe(write):
         "Can't read the recipe trian.yaml: No such file or directory. Did you mean 'train.yaml'?"
     )
     assert message_of("--debug").startswith("Name a recipe")
-    Path("old.yaml").write_bytes("a: 1\nb: café".encode("cp1252"))
-    assert message_of("old.yaml") == "old.yaml:2: this line is not UTF-8. Save the file as UTF-8."
+    Path("old.yaml").write_bytes("a: Zoë\n".encode() + "b: café".encode("cp1252"))
+    assert message_of("old.yaml").startswith("old.yaml, line 2 is not UTF-8")
 
 
 def test_mistakes_from_python(write):

@@ -295,13 +295,21 @@ PLAIN = 'name: "Zoë"  # who\nloader:\n    size: 2\n    keys:\n        - a\n'
         f"```yaml\n{PLAIN}```\n".encode(),
         PLAIN.rstrip().encode(),
         f"---\n{PLAIN}...\n".encode(),
-        "# café\n".encode("cp1252") + PLAIN.encode(),
+        ("# café\n" + PLAIN).encode("cp1252"),
     ],
 )
 def test_files_as_editors_save_them(tmp_path, content):
     (tmp_path / "r.yaml").write_bytes(content)
     recipe = load_recipe(tmp_path / "r.yaml", {"seed": 1})
     assert recipe.build() == {"name": "Zoë", "loader": {"size": 2, "keys": ["a"]}, "seed": 1}
+
+
+@pytest.mark.parametrize("text", ["«»", "“”", "‘’", "«»„“", "“”‘’", "«a» or «b»", "“a”, “b”"])
+def test_quotation_marks_that_enclose_no_one_text_are_text(write, text):
+    assert load_recipe(write(f"strip: {text}\nword: “it’s”")).build() == {
+        "strip": text,
+        "word": "it’s",
+    }
 
 
 def test_a_built_recipe_pickles_without_its_objects(write):
