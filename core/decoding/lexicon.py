@@ -10,6 +10,7 @@ import numpy as np
 
 from motet.core.decoding.arpa import MARKERS, UNKNOWN
 from motet.core.decoding.language_model import opened
+from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,6 @@ class Lexicon:
         self, path: Path | None, words: Path | list[str] | None, tokenizer: Tokenizer
     ) -> None:
         from flashlight.lib.text.decoder import SmearingMode, Trie, ZeroLM
-        from flashlight.lib.text.dictionary import Dictionary
 
         for setting, given in ("language_model", path), ("words", words):
             if isinstance(given, Path) and not given.is_file():
@@ -49,7 +49,7 @@ class Lexicon:
             else:
                 spellings = _spell(words or [], tokenizer, "BeamSearch's `words`")
             self.words = list(spellings)
-            self.model = file.load(Dictionary([*self.words, UNKNOWN])) if file else ZeroLM()
+            self.model = file.load([*self.words, UNKNOWN]) if file else ZeroLM()
 
         self.tokenizer = tokenizer
         separator = _separator_of(tokenizer, self.words[0])
@@ -89,15 +89,8 @@ def _merge_held_tokens(scores: np.ndarray, ends_word: np.ndarray, blank: int) ->
 
 def _read_word_list(path: Path) -> list[str]:
     """The first word of each line, so that a pronouncing dictionary or a word count serves too."""
-    content = path.read_bytes()
-    try:
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: the word list is not UTF-8. Save it as that.") from None
-    if "\\data\\" in text[:1000]:
+    text = decode_text(path.read_bytes(), path)
+    if "\\data\\" in text:
         raise InputError(f"{path} is a language model, not a word list. Give it as language_model.")
     return [line.split()[0] for line in text.splitlines() if line.strip()]
 

@@ -5,6 +5,7 @@ import torch
 
 from motet.core.decoding import BeamSearch, write_arpa
 from motet.core.text import SentencePiece
+from motet.utils.encoding import default_encoding
 from motet.utils.errors import InputError
 
 pytest.importorskip("flashlight")
@@ -86,6 +87,40 @@ def test_the_language_model_decides_a_close_call(arpa):
     assert decode(BeamSearch(packed), log_probs) == "the cat sat"
 
 
+PREFACE = "By a toolkit. The layout:\n\\data\\\nngram 1=nr\n\n\\1-grams:\np word\n\\end\\\n\n"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: PREFACE + text,
+        lambda text: PREFACE + text.replace("\t", " ").replace("=", "=  ") + "Made today.\n",
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    ],
+)
+@pytest.mark.parametrize("name", ["other.arpa", "other.gz"])
+def test_a_model_as_other_toolkits_write_it(arpa, change, name, caplog):
+    data = change(arpa.read_text()).encode()
+    (other := arpa.with_name(name)).write_bytes(gzip.compress(data) if "gz" in name else data)
+    assert decode(BeamSearch(other), between("the hat sat", "the cat sat")) == "the cat sat"
+    assert not caplog.text
+
+
+def test_a_model_of_single_words(tmp_path):
+    rows = "-0.5 </s>\n-99 <s>\n-0.5 cat\n-3 hat\n-9 <unk>"
+    (tmp_path / "a").write_text(f"\\data\\\nngram 1=5\n\n\\1-grams:\n{rows}\n\n\\end\\\n")
+    assert decode(BeamSearch(tmp_path / "a"), between("hat", "cat")) == "cat"
+
+
+def test_files_in_an_old_encoding(arpa, monkeypatch):
+    monkeypatch.setattr(Letters, "alphabet", Letters.alphabet.replace("c", "ç"))
+    arpa.write_bytes(arpa.read_text().replace("c", "ç").encode("cp1252"))
+    (words := arpa.with_name("words.txt")).write_text("the\nhat\nçat\nsat\n", encoding="cp1252")
+    for search in BeamSearch(arpa), BeamSearch(arpa, words=words):
+        with default_encoding("cp1252"):
+            assert decode(search, between("the hat sat", "the çat sat")) == "the çat sat"
+
+
 def test_only_listed_words_are_written(tmp_path, caplog):
     (tmp_path / "words.txt").write_text("the\r\n\r\nhat HH AE T\r\ndog\r\n", encoding="utf-8-sig")
     search = BeamSearch(words=tmp_path / "words.txt")
@@ -100,6 +135,7 @@ def test_only_listed_words_are_written(tmp_path, caplog):
         (lambda text: "", "is not an ARPA model"),
         (lambda text: text[: len(text) // 2], r"near line \d+: not a sound ARPA model"),
         (lambda text: text.replace("-99.0000000", "never"), 'near line 8: .* parse "never"'),
+        (lambda text: PREFACE + text.replace("-99.0000000", "never"), "near line 16: "),
         (lambda text: text.replace("ngram 2=", "ngram 2=1"), r"near line \d+: not a sound"),
     ],
 )
@@ -115,7 +151,7 @@ def test_a_malformed_model_gets_one_short_line(arpa, damage, message):
     ("content", "message"),
     [
         (b"\n", "holds no words"),
-        (b"the\ncaf\xe9\n", "words.txt:2: the word list is not UTF-8"),
+        (b"caf\xc3\xa9\ncaf\xe9\n", "words.txt, line 2 is not UTF-8"),
         (b"THE\nCAT\n", "in the case and alphabet of the transcripts"),
         (b"\\data\\\nngram 1=3\n", "Give it as language_model"),
     ],
