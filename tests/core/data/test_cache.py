@@ -1,4 +1,9 @@
+import importlib
 import pickle
+import random
+import runpy
+import subprocess
+import sys
 
 import cloudpickle
 import numpy as np
@@ -74,3 +79,135 @@ def test_what_would_need_pickle_is_refused(tmp_path):
         step("a")
     with pytest.raises(InputError, match="above"):
         cached(tmp_path)(len)
+
+
+def test_a_step_draws_the_random_numbers_that_it_always_has(tmp_path):
+    step = cached(tmp_path)(takes("a", "b")(provides("x")(lambda a, b: random.random())))
+    assert step({"file": "a.wav", "start": 1}, torch.ones(2)) == 0.1360120171440261
+
+
+HELPERS = """
+import functools, re, torch
+
+OFFSET = 101
+PATTERN = re.compile("a{102}")
+
+def scale(x, by=103):
+    return x * by + OFFSET + len(PATTERN.sub("", "a" * 102))
+
+@functools.lru_cache
+def remembered():
+    return 104
+
+def named_by_module():
+    return 105
+
+def imported_late():
+    return 106
+
+def unused():
+    return 901
+
+class Base(torch.nn.Module):
+    def inherited(self, x):
+        return x + 107
+
+class Inner(Base):
+    GAIN = 108
+
+    def __init__(self, private):
+        super().__init__()
+        self._private = private
+
+    @property
+    def bias(self):
+        return 109
+
+    @staticmethod
+    def static(x):
+        return x + 110
+
+    @torch.no_grad()
+    def forward(self, x):
+        x = scale(self.static(self.inherited(x))) + remembered()
+        return x * self.GAIN + self._private + self.bias + 111
+
+class Slotted:
+    __slots__ = ["amount"]
+
+    def __call__(self, x):
+        return x + self.amount + 112
+"""
+SCRIPT = """
+import cache_helpers, torch
+from cache_helpers import Inner, Slotted
+from motet.core.data import cached, provides, takes
+
+model = Inner(113)
+model.register_forward_hook(lambda module, inputs, output: output + 114)
+model.register_buffer("unsaved", torch.tensor(115), persistent=False)
+for _ in range(12):
+    model = torch.nn.Sequential(model, torch.nn.Hardtanh(-1, 1e9 + 116))
+slotted = Slotted()
+slotted.amount = 117
+hparams = {"a": 118, "b": 119, "lr": 902}
+passed_on = {"a": 1, "b": 120}
+
+def read_b(settings):
+    return settings["b"]
+
+@cached("cache")
+@takes("x")
+@provides("y")
+def step(x):
+    from cache_helpers import imported_late
+    print("computed")
+    x += hparams["a"] + hparams.get("b", 0) + passed_on["a"] + read_b(passed_on)
+    x += cache_helpers.named_by_module() + imported_late() + defined_below()
+    return model(torch.tensor(slotted(x) + 121.0))
+
+def defined_below():
+    return 122
+
+step(1)
+"""
+
+
+@pytest.fixture
+def run_script(tmp_path, monkeypatch, capsys):
+    """Runs the script with one number changed, and says whether its step was computed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def run(number=0):
+        for name, text in ("cache_helpers.py", HELPERS), ("script.py", SCRIPT):
+            (tmp_path / name).write_text(text.replace(str(number), "555") if number else text)
+        importlib.invalidate_caches()
+        runpy.run_path("script.py", run_name="__main__")
+        del sys.modules["cache_helpers"]
+        return "computed" in capsys.readouterr().out
+
+    return run
+
+
+def test_a_change_to_any_code_or_setting_that_a_step_uses_is_noticed(run_script):
+    assert run_script()
+    assert [number for number in range(101, 123) if not run_script(number)] == []
+    assert not any(map(run_script, [0, 901, 902]))
+
+
+@pytest.mark.long
+def test_another_process_finds_the_results(run_script):
+    assert run_script()
+    assert (
+        subprocess.run([sys.executable, "script.py"], capture_output=True, check=True).stdout == b""
+    )
+
+
+def test_a_file_in_the_current_folder_or_in_a_list_is_watched(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    step = cached("cache")(takes("wavs")(provides("n")(lambda wavs: len(read_audio(wavs[0])))))
+    for seconds in 1, 2:
+        record(tmp_path / "a.wav", seconds)
+        assert step(["a.wav"]) == 16000 * seconds
