@@ -4,9 +4,11 @@ Inside `deferred()` a signal only sets a flag, on which the ranks agree between 
 there is nothing to save, and it ends the job at once.
 """
 
+import ctypes
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -21,6 +23,7 @@ STOP_SIGNALS = tuple(
 )
 # A launcher answers one rank's crash by sending SIGTERM to the rest. The crash must be heard first.
 CRASH_NEWS_SECONDS = 1.5
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class Signals:
@@ -150,3 +153,22 @@ def obey_only(parent: int) -> None:
         os.setpgid(0, 0)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def caught_signals() -> Iterator[list[int]]:
+    """Collects the stop signals in a list, for a launcher to pass on."""
+    caught: list[int] = []
+    with ExitStack() as undo:
+        for number in STOP_SIGNALS:
+            before = signal.signal(number, lambda number, frame: caught.append(number))
+            undo.callback(signal.signal, number, before or signal.SIG_DFL)
+        yield caught
+
+
+def follow_parent() -> None:
+    """As a `preexec_fn`: the child gets SIGTERM when its parent dies, even of SIGKILL."""
+    # Ray blocks Ctrl-C in its processes, and a child would inherit that.
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)

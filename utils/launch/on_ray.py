@@ -1,7 +1,6 @@
 """Starts the ranks of `--launcher ray` in actors, and relays their output and signals."""
 
 import os
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 from motet.utils.ending import EXIT_CODES
 from motet.utils.errors import InputError, JobError
 from motet.utils.launch.ray_actor import RankActor, Site
-from motet.utils.signals import STOP_SIGNALS
+from motet.utils.signals import caught_signals
 
 POLL_SECONDS = 0.2
 NOTICE_SECONDS = 20
@@ -23,13 +22,13 @@ PASSED_ON = ("MOTET_", "NCCL_", "OMP_NUM_THREADS", "PYTHONPATH")
 
 
 def run_on_ray(nproc: int, device: str | None) -> int:
-    with _connection() as ray, _actors(ray, nproc, device) as actors:
+    with ray_connection() as ray, _actors(ray, nproc, device) as actors:
         sites = ray.get([actor.site.remote() for actor in actors])
         # Ray may scatter a node's actors, whose ranks must be consecutive.
         nodes = list(dict.fromkeys(site.node for site in sites))
         order = sorted(range(nproc), key=lambda index: nodes.index(sites[index].node))
         actors, sites = [actors[i] for i in order], [sites[i] for i in order]
-        with _caught_signals() as caught:
+        with caught_signals() as caught:
             ray.get(
                 [
                     actor.start.remote(sys.orig_argv[1:], Path.cwd(), env)
@@ -60,9 +59,9 @@ def environments(sites: list[Site]) -> Iterator[dict[str, str]]:
 
 
 @contextmanager
-def _connection() -> Iterator[Any]:
+def ray_connection() -> Iterator[Any]:
     """To the cluster that RAY_ADDRESS names, or else to a Ray of our own on loopback."""
-    if _is_local():
+    if ray_is_local():
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     try:
         import ray
@@ -81,17 +80,17 @@ def _init(ray: Any) -> None:
 
     quiet = {"logging_level": "error", "log_to_driver": False}
     try:
-        if _is_local():
+        if ray_is_local():
             with without_ray_api_server():
                 ray.init("local", include_dashboard=False, object_store_memory=1 << 27, **quiet)
         else:
             ray.init(**quiet)
     except Exception as error:  # Ray raises this very class when it is slow to start.
-        what = "Ray did not start here" if _is_local() else "RAY_ADDRESS leads to no Ray cluster"
+        what = "Ray did not start here" if ray_is_local() else "RAY_ADDRESS leads to no Ray cluster"
         raise JobError(f"{what}: {error}") from None
 
 
-def _is_local() -> bool:
+def ray_is_local() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
 
 
@@ -101,13 +100,13 @@ def _actors(ray: Any, nproc: int, device: str | None) -> Iterator[list[Any]]:
 
     has = ray.cluster_resources()
     gpus = int(device.startswith("cuda") if device else "GPU" in has)
-    if _is_local() and gpus * nproc > has.get("GPU", 0):
+    if ray_is_local() and gpus * nproc > has.get("GPU", 0):
         raise InputError(
             f"--nproc {nproc} needs a GPU for each rank, and Ray finds {has.get('GPU', 0):g} here. "
             "Lower it, pass --device cpu, or name a cluster with RAY_ADDRESS."
         )
     # Our own Ray has no other tenant, and may run more ranks than it has cores.
-    cpus = 0.001 if _is_local() else 1
+    cpus = 0.001 if ray_is_local() else 1
     with ExitStack() as cleanup:
         group = ray.util.placement_group([{"CPU": cpus, "GPU": gpus}] * nproc, strategy="PACK")
         cleanup.callback(ray.util.remove_placement_group, group)
@@ -123,16 +122,6 @@ def _actors(ray: Any, nproc: int, device: str | None) -> Iterator[list[Any]]:
             yield actors
         finally:
             ray.wait([actor.kill.remote() for actor in actors], num_returns=nproc, timeout=10)
-
-
-@contextmanager
-def _caught_signals() -> Iterator[list[int]]:
-    caught: list[int] = []
-    with ExitStack() as undo:
-        for number in STOP_SIGNALS:
-            before = signal.signal(number, lambda number, frame: caught.append(number))
-            undo.callback(signal.signal, number, before or signal.SIG_DFL)
-        yield caught
 
 
 def _follow(ray: Any, actors: list[Any], caught: list[int]) -> int:

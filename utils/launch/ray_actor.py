@@ -5,7 +5,6 @@ exactly as under any other launcher.
 """
 
 import codecs
-import ctypes
 import os
 import signal
 import socket
@@ -16,9 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from motet.utils.signals import follow_parent
 from motet.utils.tuning import usable_cores
-
-_SET_PARENT_DEATH_SIGNAL = 1
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class RankActor:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-            preexec_fn=_follow_parent,
+            preexec_fn=follow_parent,
         )
         self._streams = [_Stream(pipe) for pipe in (self._rank.stdout, self._rank.stderr) if pipe]
 
@@ -87,10 +85,3 @@ class _Stream:
 
     def read(self) -> str:
         return self._decoder.decode(self._pipe.read() or b"")
-
-
-def _follow_parent() -> None:
-    """Ray blocks Ctrl-C in its processes, and may end an actor without warning."""
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
