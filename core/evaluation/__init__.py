@@ -1,0 +1,1 @@
+"""Scores an exported model on a manifest, as its run scored the test set."""
