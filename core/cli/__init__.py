@@ -2,6 +2,7 @@
 
 A verb is a module here with `add_arguments(parser)` and `run(args)`, which returns the exit
 status. Only the verb that was asked for is imported, so that the light ones start at once.
+A verb that sets a default for `other_flags` gets the arguments that it doesn't know there.
 Once `motet list` has run, `list` in this file is that module and not the built-in.
 """
 
@@ -23,6 +24,7 @@ VERBS = {
     "list": "show the recipes and templates",
     "new": "copy a template into a folder of your own",
     "run": "run a recipe, a template or a folder",
+    "sweep": "run a recipe with many settings, and name the best",
     "prepare": "make a manifest from recordings",
     "check": "find faults in a manifest and its audio",
     "status": "show a run's state, progress, best score and checkpoints",
@@ -33,9 +35,10 @@ VERBS = {
     "classify": "label recordings",
     "verify": "tell whether recordings are of one speaker",
     "enhance": "remove noise from recordings",
+    "evaluate": "score a model on your data",
     "score": "score transcripts against their references",
 }
-READ_TEXT = {"prepare", "check", "transcribe", "classify", "verify", "enhance", "score"}
+READ_TEXT = {"prepare", "check", "transcribe", "classify", "verify", "enhance", "evaluate", "score"}
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -90,7 +93,10 @@ def _dispatch(argv: Sequence[str]) -> int:
         parser.add_argument(
             "--encoding", help="of text files that aren't UTF-8; detected by default"
         )
-    args = parser.parse_args(arguments)
+    if parser.get_default("other_flags") is None:
+        args = parser.parse_args(arguments)
+    else:
+        args, args.other_flags = parser.parse_known_args(arguments)
     with default_encoding(getattr(args, "encoding", None)):
         return module.run(args)
 

@@ -2,11 +2,12 @@
 
 import argparse
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from motet.core.cli.terminal import print_json, table
 from motet.core.report.wording import duration_text, score_text, setting_text
-from motet.core.runs.reading import differing_settings, find_runs
+from motet.core.runs.reading import Run, differing_settings, find_runs
 from motet.utils.errors import InputError, did_you_mean
 
 
@@ -20,14 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     runs = find_runs(args.runs)
-    names = list(dict.fromkeys(name for each in runs for name in each.scores))
     if args.sort:
+        names = _score_names(runs)
         key = next((name for name in names if f" {name}".endswith(f" {args.sort}")), None)
         if key is None:
             raise InputError(f"No run has a score '{args.sort}'.{did_you_mean(args.sort, names)}")
         runs.sort(key=lambda each: (each.scores.get(key) is None, each.scores.get(key) or 0))
-    settings = differing_settings(runs)
     if args.json:
+        settings = differing_settings(runs)
         print_json(
             [
                 {
@@ -39,7 +40,14 @@ def run(args: argparse.Namespace) -> int:
                 for number, each in enumerate(runs)
             ]
         )
-        return 0
+    else:
+        print(comparison(runs))
+    return 0
+
+
+def comparison(runs: Sequence[Run]) -> str:
+    """A table of the settings that differ, and the scores."""
+    settings, names = differing_settings(runs), _score_names(runs)
     columns = [
         ["run", *(each.name for each in runs)],
         *([key, *map(setting_text, values)] for key, values in settings.items()),
@@ -50,5 +58,8 @@ def run(args: argparse.Namespace) -> int:
     # A sweep reads best with a row for each run, and two unlike recipes with a column for each.
     layouts = table(zip(*columns, strict=True)), table(columns)
     room = shutil.get_terminal_size((120, 24)).columns
-    print(min(layouts, key=lambda text: max(room, *map(len, text.splitlines()))))
-    return 0
+    return min(layouts, key=lambda text: max(room, *map(len, text.splitlines())))
+
+
+def _score_names(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(name for each in runs for name in each.scores))
