@@ -117,14 +117,13 @@ def test_missing_audio_may_be_left_out_and_is_counted(tones, evaluate):
 def test_whisper_gets_its_runs_scores(tmp_path, evaluate):
     from tests.recipes import tiny
 
-    write_manifest(
-        data := tmp_path / "few.csv", read_manifest(demo.FOLDER / "test.csv").slice(0, 4)
-    )
-    changes = {f"{split}_data": data for split in ("train", "valid", "test")}
-    changes |= {"source": tiny.make_whisper(tmp_path / "source"), "language": "en", "epochs": 1}
+    data = tmp_path / "few.csv"
+    write_manifest(data, read_manifest(demo.FOLDER / "test.csv").slice(0, 4))
+    changes = {"source": tiny.make_whisper(tmp_path / "source"), "language": "en", "epochs": 1}
     changes |= {"data_folder": "unused", "output_folder": tmp_path / "run"}
     recipe = load_recipe(ROOT / "recipes/common_voice/hparams/whisper.yaml", changes)
-    hparams = {"recipe": recipe, **recipe.build()}
+    splits = {f"{split}_data": data for split in ("train", "valid", "test")}
+    hparams = {"recipe": recipe, **recipe.build(), **splits}
     record = hparams["brain_class"].run(hparams, RunOptions(device="cpu")).test_record
     assert_same(evaluate(tmp_path / "run", data)[0], record, "WER", "CER")
 
