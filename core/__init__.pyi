@@ -5,7 +5,7 @@ from .experiment import start_experiment as start_experiment
 from .inference.export import export_model as export_model
 from .inference.loading import load_model as load_model
 from .optim.muon import Muon as Muon
-from .optim.optimizers import WarmupCosine as WarmupCosine
+from .optim.schedules import WarmupCosine as WarmupCosine
 from .options import RunOptions as RunOptions
 from .training.position import EpochCounter as EpochCounter
 from .training.position import Stage as Stage

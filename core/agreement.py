@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from motet.core.options import RunOptions
@@ -24,8 +25,9 @@ _LOCAL_KEYS |= {option.name for option in fields(RunOptions) if option.metadata[
 def comparable_settings(settings: Mapping[str, Any], options: RunOptions | None) -> dict[str, Any]:
     """Without paths, and without what suits one machine and doesn't change the training."""
     named = {**settings, **(vars(options) if options else {})}
+    folders = {value for key, value in named.items() if _PATH_KEY.search(key) and _is_text(value)}
     return {
-        key: PATH if _is_path(key, value) else value
+        key: PATH if _is_path(key, value, folders) else value
         for key, value in named.items()
         if key.rpartition(".")[2] not in _LOCAL_KEYS
     }
@@ -58,7 +60,21 @@ def require_same(job: Job, what: str, values: Mapping[str, Any], advice: str = "
     job.raise_together(JobError("\n".join([f"The ranks hold different {what}:", *lines, advice])))
 
 
-def _is_path(key: str, value: Any) -> bool:
+def _is_path(key: str, value: Any, folders: set[str]) -> bool:
+    """A slash is not enough: a model's name on a hub, a URL or a prompt may have one too."""
     if isinstance(value, list):
-        return bool(value) and all(_is_path(key, item) for item in value)
-    return isinstance(value, str) and (os.sep in value or bool(_PATH_KEY.search(key)))
+        return bool(value) and all(_is_path(key, item, folders) for item in value)
+    if not _is_text(value) or "://" in value:
+        return False
+    path = Path(value)
+    return bool(
+        _PATH_KEY.search(key)
+        or path.is_absolute()
+        or value.startswith(("./", "../", "~/"))
+        or any(value.startswith(f"{folder.rstrip('/')}/") for folder in folders)
+        or (len(path.parts) > 1 and os.path.exists(value))  # noqa: PTH110 (never raises)
+    )
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value)

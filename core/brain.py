@@ -1,6 +1,6 @@
 """The class that a task subclasses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,17 +8,17 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from motet.core.checkpoint.catalog import goal_of
 from motet.core.checkpoint.checkpointer import Checkpointer
 from motet.core.config.run_options import options_in, parse_options
 from motet.core.nn.adapter import refuse_unadapted
 from motet.core.optim.optimizers import Factories, build_optimizers
 from motet.core.options import RunOptions
 from motet.core.runs.records import Record
-from motet.core.training.engine import Engine
-from motet.core.training.fitting import Epochs, Fitting
-from motet.core.training.position import Stage
-from motet.core.training.testing import load_best, run_test
-from motet.core.training.updater import Choice
+from motet.core.runtime import Runtime
+from motet.core.training.loop.trainer import Data, Trainer
+from motet.core.training.position import EpochCounter, Stage
+from motet.core.training.step.updater import Choice
 from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.job import join
 from motet.utils.errors import InputError
@@ -54,6 +54,8 @@ class Brain:
     `opt_class` and `scheduler_class` may be dicts. Schedulers step after each update, or after
     each epoch if `scheduler_interval` is "epoch"; `hparams` may hold both settings too.
     """
+
+    _scored: str | None = None  # The split that stands in for a test set.
 
     def __init_subclass__(cls) -> None:
         for name in _NOT_CALLED.keys() & vars(cls).keys():
@@ -96,11 +98,12 @@ class Brain:
         self.checkpointer = checkpointer
         self.state: dict[str, Any] = {}
         self.step = 0
-        self._engine = Engine(self, job)
+        runtime = Runtime(job, run_opts, self.device, hparams.get("seed", 0))
+        self._trainer = Trainer(self, runtime, self._has_step_hooks)
 
     def fit(
         self,
-        epoch_counter: Epochs,
+        epoch_counter: EpochCounter | int | Iterable[int],
         train_set: Any,
         valid_set: Any = None,
         progressbar: bool | None = None,
@@ -110,15 +113,17 @@ class Brain:
         """Train from the newest checkpoint, if there is one. A preempted run exits with 75."""
         if self.run_opts.test_only:
             return
-        with self._engine.running("fit", progressbar), Fitting(self._engine, epoch_counter) as run:
-            run.load(Stage.TRAIN, train_set, train_loader_kwargs)
-            if valid_set is not None:
-                run.load(Stage.VALID, valid_set, valid_loader_kwargs)
-            run.begin()
-            for epoch in run.remaining_epochs():
-                run.train(epoch)
-                run.validate(epoch)
-                run.end_epoch(epoch)
+        data: dict[Stage, Data] = {Stage.TRAIN: (train_set, train_loader_kwargs)}
+        if valid_set is not None:
+            data[Stage.VALID] = valid_set, valid_loader_kwargs
+        if isinstance(epoch_counter, int):
+            epoch_counter = EpochCounter(epoch_counter)
+        if isinstance(epoch_counter, EpochCounter):
+            counter, epochs = epoch_counter, list(range(1, epoch_counter.limit + 1))
+        else:
+            counter, epochs = EpochCounter(0), list(epoch_counter)
+        epochs = epochs[: self.run_opts.debug_epochs if self.run_opts.debug else None]
+        self._trainer.fit(epochs, counter, data, progressbar)
 
     def evaluate(
         self,
@@ -134,11 +139,16 @@ class Brain:
 
         Without a key, the checkpointer's own first key ranks them, or else the newest is taken.
         """
-        with self._engine.running("evaluate", progressbar):
-            place = load_best(self._engine, min_key, max_key, average)
-            self._engine.call_hook(self.on_evaluate_start, max_key, min_key)
-            self.test_record: Record = run_test(self._engine, test_set, test_loader_kwargs, place)
-        return self._engine.stage_loss.summarize()
+        if not isinstance(average, int) or average < 1:
+            raise InputError(
+                f"The number of checkpoints to average must be 1 or more: {average!r}."
+            )
+        data, goal = (test_set, test_loader_kwargs), goal_of(min_key, max_key)
+        self.test_record: Record
+        self.test_record, loss = self._trainer.evaluate(
+            data, self._scored, goal, average, progressbar
+        )
+        return loss
 
     def update(
         self, loss: torch.Tensor, optimizer: Choice = None, *, retain_graph: bool = False
@@ -147,25 +157,21 @@ class Brain:
 
         In micro-batches, gradients add up and the step is taken with the last.
         """
-        engine = self._engine
-        if engine.updater.step is None:
-            raise InputError("self.update can only be called from fit_batch, during fit.")
-        engine.updater.update(loss, float(self.loss_weight(engine.batch)), optimizer, retain_graph)
+        self._trainer.steps.update(loss, optimizer, retain_graph)
 
     def request_stop(self) -> None:
         """End training, from any rank, after this step and a last validation."""
-        self._engine.requests.stop = True
+        self._trainer.requests.stop = True
 
     @property
     def optimizer_step(self) -> int:
         """How many global batches have led to an update, in the whole run."""
-        return self._engine.progress.optimizer_step
+        return self._trainer.progress.optimizer_step
 
     @property
     def should_step(self) -> bool:
         """Whether this micro-batch is its step's last."""
-        step = self._engine.updater.step
-        return step is None or step.is_at_last
+        return self._trainer.steps.should_step
 
     def compute_forward(self, batch: Any, stage: Stage) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define compute_forward.")
@@ -176,7 +182,7 @@ class Brain:
 
     def loss_weight(self, batch: Any) -> float:
         """What the loss is a mean over: utterances, unless a subclass counts tokens or frames."""
-        return self._engine.batch_size
+        return self._trainer.steps.batch_size
 
     def fit_batch(self, batch: Any) -> torch.Tensor | None:
         """Train on one micro-batch, and return the loss to report."""
@@ -219,3 +225,8 @@ class Brain:
         self, batch: Any, outputs: Any, loss: torch.Tensor, should_step: bool
     ) -> None:
         """Called after the update."""
+
+    def _has_step_hooks(self) -> bool:
+        """Whether a step may do more than update, which a rank without data would miss."""
+        names = ("fit_batch", "on_fit_batch_start", "on_fit_batch_end")
+        return any(getattr(self, name) != getattr(Brain, name).__get__(self) for name in names)

@@ -23,9 +23,10 @@ import psutil
 
 from motet.core.checkpoint.disk_store import DiskStore
 from motet.core.checkpoint.manager import CheckpointManager
-from motet.core.training.fitting import Fitting
-from motet.core.training.keeper import Keeper
-from motet.core.training.steps import Steps
+from motet.core.training.loop.fitting import FitLoop
+from motet.core.training.loop.steps import Steps
+from motet.core.training.loop.trainer import Trainer
+from motet.core.training.state.saver import CheckpointSaver
 from tests.core.checkpoint import laden
 from tests.harness import Cluster, note
 from tests.harness.inside import own_rank
@@ -40,17 +41,17 @@ CLUSTERS = (
 )
 PHASES = {
     "a save": [
-        (Keeper, "save"),
+        (CheckpointSaver, "save"),
         (DiskStore, "_write"),
         (DiskStore, "_name"),
         (DiskStore, "_prune"),
     ],
-    "a training step": [(Steps, "_take")],
-    "a validation": [(Fitting, "validate")],
+    "a training step": [(Steps, "_train_on")],
+    "a validation": [(FitLoop, "_validate")],
     "a resume": [
         (CheckpointManager, "open"),
         (CheckpointManager, "find_resume_point"),
-        (Fitting, "_resume"),
+        (Trainer, "_resume"),
     ],
 }
 

@@ -17,6 +17,11 @@ from motet.utils.internals import copy_module_versions
 OTHER_RANKS = "@ranks"
 
 
+def short_name(name: str) -> str:
+    """An object's name as the user wrote it: `generator` for `optimizers.generator`."""
+    return name.partition(".")[2] or name
+
+
 def is_stateful(value: object) -> bool:
     methods = (getattr(type(value), name, None) for name in ("state_dict", "load_state_dict"))
     return all(map(callable, methods))
@@ -125,13 +130,13 @@ def average(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {**first, **{key: (total / count).to(first[key].dtype) for key, total in sums.items()}}
 
 
-def map_tensors(state: Any, change: Callable[[torch.Tensor], Any]) -> Any:
-    if isinstance(state, torch.Tensor):
+def map_tensors(state: Any, change: Callable[[Any], Any], kind: type = torch.Tensor) -> Any:
+    if isinstance(state, kind):
         return change(state)
     if type(state) in (dict, OrderedDict):
-        return type(state)((key, map_tensors(value, change)) for key, value in state.items())
+        return type(state)((key, map_tensors(item, change, kind)) for key, item in state.items())
     if type(state) in (list, tuple):
-        return type(state)(map_tensors(value, change) for value in state)
+        return type(state)(map_tensors(item, change, kind) for item in state)
     return state
 
 

@@ -1,7 +1,7 @@
-"""Loads this rank's part of each planned batch.
+"""Loads this rank's share of each planned batch.
 
-Each task names its epoch and its rows, so workers hold no state: there is none to save, and none
-to bring up to date when an epoch begins.
+A worker is told the epoch and the rows of each share, so it holds no state: there is none to save,
+and none to bring up to date when an epoch begins.
 """
 
 import logging
@@ -20,10 +20,10 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from motet.core.data.audio import AudioError
 from motet.core.data.batch import PaddedBatch
 from motet.core.data.plan import Plan, cut, plan_epoch, share_of
-from motet.core.options import RunOptions
-from motet.utils.distributed.job import Job
+from motet.core.runtime import Runtime
 from motet.utils.ending import ending
 from motet.utils.errors import InputError, JobError, MotetError, did_you_mean
+from motet.utils.internals import stop_workers
 from motet.utils.seeds import seed_host, use_deterministic_kernels
 from motet.utils.signals import blocked_for_children, obey_only
 from motet.utils.tuning import usable_cores
@@ -34,6 +34,8 @@ GPU_WORKERS = 4
 
 @dataclass(frozen=True)
 class LoaderSettings:
+    """What `train_loader_kwargs` and the like may hold."""
+
     batch_size: int | None = None
     batch_seconds: float | None = None
     shuffle: bool = True
@@ -61,20 +63,15 @@ class LoaderSettings:
         return cls(**given or {})
 
 
-@dataclass(frozen=True)
-class Task:
-    index: int  # In the plan.
-    epoch: int | None  # None in evaluation, which draws the same numbers every time.
-    pieces: list[np.ndarray]
-    utterances: int  # Of the whole step, on all ranks.
-    seconds: float
-
-
 @dataclass
 class Share:
-    """This rank's micro-batches of one step. A rank without data has none."""
+    """This rank's rows of one step, and once loaded, its micro-batches. There may be none."""
 
-    task: Task
+    index: int  # In the plan.
+    epoch: int | None  # None in evaluation, which draws the same numbers every time.
+    rows: list[np.ndarray]  # Of each micro-batch.
+    utterances: int  # Of the whole step, on all ranks.
+    seconds: float
     batches: list[Any] = field(default_factory=list)
     ids: list[list[str]] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
@@ -86,30 +83,23 @@ class Share:
 
 
 class Loader:
+    """Plans each epoch of a dataset, and loads this rank's shares of it."""
+
     def __init__(
-        self,
-        dataset: Any,
-        settings: Mapping[str, Any] | None,
-        *,
-        training: bool,
-        job: Job,
-        options: RunOptions,
-        device: torch.device,
-        seed: int,
+        self, dataset: Any, settings: Mapping[str, Any] | None, training: bool, runtime: Runtime
     ) -> None:
         _check_dataset(dataset)
-        self.dataset, self.settings = dataset, LoaderSettings.of(settings)
-        self.training, self.job, self.options, self.device = training, job, options, device
-        self.seed = seed
+        self.dataset, self.settings, self.training = dataset, LoaderSettings.of(settings), training
+        self.job, self.options, self.device, self.seed = runtime
         self.has_durations = hasattr(dataset, "durations")
         if self.settings.batch_seconds and not self.has_durations:
             raise InputError("batch_seconds needs a dataset with durations. Use batch_size.")
         self.durations = dataset.durations if self.has_durations else np.ones(len(dataset))
         # Workers keep a GPU fed. On a CPU they would only take cores from the model.
-        usual_workers = 0 if device.type != "cuda" else min(GPU_WORKERS, usable_cores() - 1)
+        usual_workers = 0 if self.device.type != "cuda" else min(GPU_WORKERS, usable_cores() - 1)
         asked = self.settings.num_workers
         self.num_workers = usual_workers if asked is None else asked
-        self._tasks = _Tasks()
+        self._sampler = _Sampler()
         self._loader: DataLoader[Share] | None = None
         self._planned: tuple[int, Plan] | None = None
 
@@ -135,6 +125,10 @@ class Loader:
             "fingerprint": getattr(self.dataset, "fingerprint", "")[:16],
         }
 
+    def batch_text(self, ranks: int) -> str:
+        limits = {"utterances": self.batching["batch_size"], "s": self.batching["batch_seconds"]}
+        return " or ".join(f"{limit / ranks:.4g} {unit}" for unit, limit in limits.items() if limit)
+
     def count(self, epoch: int) -> int:
         """The epoch's batches."""
         count = len(self._plan(epoch))
@@ -142,23 +136,18 @@ class Loader:
 
     def shares(self, epoch: int, start: int) -> Iterator[Share]:
         """A share for each step from batch `start` on. An evaluation step takes a batch a rank."""
-        self._tasks.source = lambda: self._tasks_of(epoch, start)
+        self._sampler.source = lambda: self._planned_shares(epoch, start)
         loader = self._data_loader()
         with blocked_for_children():
             shares = iter(loader)
         return map(self._checked, shares)
 
     def to_device(self, batch: Any) -> Any:
-        if self.device.type == "cpu":
-            return batch
-        return _each_tensor(
-            batch, "to", device=self.device, non_blocking=self.device.type == "cuda"
-        )
+        where = {"device": self.device, "non_blocking": self.device.type == "cuda"}
+        return batch if self.device.type == "cpu" else _each_tensor(batch, "to", **where)
 
     def close(self) -> None:
-        """Ends the workers, even if a traceback still refers to their iterator."""
-        if (iterator := getattr(self._loader, "_iterator", None)) is not None:
-            iterator._shutdown_workers()
+        stop_workers(self._loader)
         self._loader = None
 
     def _plan(self, epoch: int) -> Plan:
@@ -169,7 +158,7 @@ class Loader:
             self._planned = epoch, plan
         return self._planned[1]
 
-    def _tasks_of(self, epoch: int, start: int) -> Iterator[Task]:
+    def _planned_shares(self, epoch: int, start: int) -> Iterator[Share]:
         plan, count, job = self._plan(epoch), self.count(epoch), self.job
         for first in range(start, count, 1 if self.training else job.size):
             if self.training:
@@ -179,37 +168,28 @@ class Loader:
                 dealt = [plan[index] for index in range(first, min(first + job.size, count))]
                 index, everyones = first + job.rank, np.concatenate(dealt)
                 rows = dealt[job.rank] if job.rank < len(dealt) else everyones[:0]
-            pieces = cut(
-                rows,
-                self.durations,
-                size=self.options.micro_batch_size,
-                seconds=self.options.micro_batch_seconds,
-                pieces=self.options.grad_accumulation_factor if self.training else 1,
-            )
+            size, most = self.options.micro_batch_size, self.options.micro_batch_seconds
+            least = self.options.grad_accumulation_factor if self.training else 1
+            pieces = cut(rows, self.durations, size=size, seconds=most, pieces=least)
             seconds = float(self.durations[everyones].sum()) if self.has_durations else 0.0
-            yield Task(index, epoch if self.training else None, pieces, len(everyones), seconds)
+            yield Share(index, epoch if self.training else None, pieces, len(everyones), seconds)
 
     def _data_loader(self) -> "DataLoader[Share]":
         if self._loader is None:
             settings, reader = self.settings, _Reader(self)
-            in_workers: dict[str, Any] = {}
-            if self.num_workers:
-                if (
-                    settings.multiprocessing_context or multiprocessing.get_start_method()
-                ) != "fork":
-                    _start_resource_tracker()
-                in_workers = {
-                    "worker_init_fn": _start_worker,
-                    "prefetch_factor": settings.prefetch_factor,
-                    "persistent_workers": settings.persistent_workers,
-                    "multiprocessing_context": settings.multiprocessing_context,
-                }
+            names = "prefetch_factor", "persistent_workers", "multiprocessing_context"
+            in_workers = {name: getattr(settings, name) for name in names if self.num_workers}
+            chosen, usual = settings.multiprocessing_context, multiprocessing.get_start_method
+            if self.num_workers and os.name == "posix" and (chosen or usual()) != "fork":
+                # Its start unblocks the stop signals, so it must come before they are blocked.
+                resource_tracker.ensure_running()
             self._loader = DataLoader(
                 reader,  # type: ignore[arg-type]
                 batch_size=None,
-                sampler=self._tasks,
+                sampler=self._sampler,
                 collate_fn=_unchanged,
                 num_workers=self.num_workers,
+                worker_init_fn=_start_worker,
                 pin_memory=self.device.type == "cuda" and settings.pin_memory is not False,
                 generator=torch.Generator(),  # Or it would draw from the global one.
                 **in_workers,
@@ -224,17 +204,17 @@ class Loader:
         return share
 
 
-class _Tasks:
-    """A sampler whose tasks can be swapped under workers that persist."""
+class _Sampler:
+    """Yields shares to load. Its source can be swapped under workers that persist."""
 
-    source: Callable[[], Iterator[Task]]
+    source: Callable[[], Iterator[Share]]
 
-    def __iter__(self) -> Iterator[Task]:
+    def __iter__(self) -> Iterator[Share]:
         return self.source()
 
 
 class _Reader:
-    """Turns a task into a share, in a worker or in the rank itself."""
+    """Loads a share, in a worker or in the rank itself."""
 
     def __init__(self, loader: Loader) -> None:
         self.dataset, self.seed, self.settings = loader.dataset, loader.seed, loader.settings
@@ -249,24 +229,23 @@ class _Reader:
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
 
-    def __getitem__(self, task: Task) -> Share:
-        share = Share(task)
+    def __getitem__(self, share: Share) -> Share:
         try:
-            for rows in task.pieces:
+            for rows in share.rows:
                 items = {row: self._read(share, *row) for row in _with_repeats(rows)}
                 if kept := {row: item for row, item in items.items() if item is not None}:
                     share.batches.append(self._collate(list(kept.values())))
                     share.ids.append([self._id_of(row) for row, _ in kept])
         except MotetError as error:
             # torch would wrap it in the worker's traceback.
-            return Share(task, error=error)
+            return replace(share, batches=[], error=error)
         return share
 
     def _read(self, share: Share, row: int, repeat: int) -> Any:
-        id, task = self._id_of(row), share.task
+        id = self._id_of(row)
         # Weighted sampling draws a row many times in an epoch, and each should be augmented anew.
-        again = (task.index, repeat) if getattr(self.dataset, "weights", None) is not None else ()
-        seed_host(self.seed, "data", task.epoch, id, *(again if task.epoch is not None else ()))
+        again = (share.index, repeat) if getattr(self.dataset, "weights", None) is not None else ()
+        seed_host(self.seed, "data", share.epoch, id, *(again if share.epoch is not None else ()))
         try:
             return self.dataset[row]
         except AudioError as error:
@@ -303,12 +282,6 @@ def _start_worker(worker: int) -> None:
     seed_host(reader.seed, "worker", reader.rank, worker)
     if reader.settings.worker_init_fn:
         reader.settings.worker_init_fn(worker)
-
-
-def _start_resource_tracker() -> None:
-    """Its start unblocks the stop signals, so it must come before they are blocked for workers."""
-    if os.name == "posix":
-        resource_tracker.ensure_running()
 
 
 def _unchanged(share: Any) -> Any:

@@ -11,6 +11,7 @@ from torch.optim.optimizer import ParamsT
 
 from motet.utils.distributed.job import current_job
 from motet.utils.errors import InputError
+from motet.utils.internals import cpu_has_bfloat16
 
 # The quintic Newton-Schulz iteration of Jordan et al., "Muon" (2024).
 COEFFICIENTS = (3.4445, -4.7750, 2.0315)
@@ -112,4 +113,4 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     # Other hosts may have other processors, and all replicas must round alike.
     on_one_host = len({place.host for place in current_job().places}) == 1
-    return device.type == "cpu" and on_one_host and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and on_one_host and cpu_has_bfloat16()

@@ -79,8 +79,8 @@ class TaskBrain(Brain):
         self._write_draft()
         self.fit(hparams.epochs, splits["train"], splits["valid"], None, loader, eval_loader)
         average = getattr(hparams, "average_checkpoints", 1)
-        with self._engine.journal.testing_on(scored):
-            self.evaluate(splits[scored], test_loader_kwargs=eval_loader, average=average)
+        self._scored = None if scored == "test" else scored
+        self.evaluate(splits[scored], test_loader_kwargs=eval_loader, average=average)
         self.export(self.output_folder / "model", scores={scored: scores_of(self.test_record)})
 
     def on_fit_start(self) -> None:

@@ -1,1 +1,1 @@
-"""The collaborators behind `Brain.fit` and `Brain.evaluate`."""
+"""What runs a Brain. `loop` imports `state`, which imports `step`, and never the other way."""

@@ -1,4 +1,4 @@
-"""Where a run stands."""
+"""Where a run stands: its stage, its epoch and its batch."""
 
 import copy
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from motet.utils.errors import InputError
 
 
 class Stage(Enum):
+    """Which data a pass goes over."""
+
     TRAIN = "train"
     VALID = "valid"
     TEST = "test"
@@ -40,21 +42,29 @@ class EpochCounter:
 
 @dataclass
 class Progress:
-    """It is the same on every rank, and is all that a checkpoint needs to know of the data."""
+    """The position in a run, with the scores so far. It is the same on every rank."""
 
     epochs_done: int = 0
-    stage: str = Stage.TRAIN.value
-    begun: bool = False  # Whether `on_stage_start` has run.
-    batch: int = 0  # How much of the stage's plan is done.
-    cut_at: int = 0  # Where training goes on in an epoch that a stop ended early.
+    stage: Stage = Stage.TRAIN
+    begun: bool = False  # Whether the stage's `on_stage_start` has run.
+    train_batch: int = 0  # Batches done of this epoch. It is 0 again once all are.
+    valid_batch: int = 0
     optimizer_step: int = 0
     nonfinite_in_a_row: int = 0
     stop_requested_under: int | None = None  # The limit of epochs. Another limit lifts the stop.
     history: list[Record] = field(default_factory=list)
 
+    def __str__(self) -> str:
+        step, epochs = f"at optimizer step {self.optimizer_step}", self.epochs_done
+        if self.stage is Stage.TRAIN and not self.batch:
+            return f"{step}, after {epochs} epoch{'s' * (epochs != 1)}"
+        stage = "training" if self.stage is Stage.TRAIN else "validation"
+        return f"{step}, after {stage} batch {self.batch} of epoch {epochs + 1}"
+
     @property
-    def is_between_epochs(self) -> bool:
-        return self.stage == Stage.TRAIN.value and not self.begun
+    def batch(self) -> int:
+        """The present stage's cursor."""
+        return self.train_batch if self.stage is Stage.TRAIN else self.valid_batch
 
     @property
     def last_epoch(self) -> int:
@@ -74,13 +84,20 @@ class Progress:
     def begin_fit(self, epochs_done: int) -> None:
         """A second `fit` goes on counting steps and scores."""
         fresh = Progress(epochs_done, optimizer_step=self.optimizer_step, history=self.history)
-        self.load_state_dict(vars(fresh))
+        vars(self).update(vars(fresh))
 
-    def move_to(self, stage: Stage, batch: int = 0) -> None:
-        self.stage, self.begun, self.batch = stage.value, False, batch
+    def move_to(self, stage: Stage) -> None:
+        self.stage, self.begun, self.valid_batch = stage, False, 0
 
     def state_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(vars(self))
+        """Checkpoints name the cursors `batch`, the present stage's, and `cut_at`, training's."""
+        state = copy.deepcopy(vars(self)) | {"stage": self.stage.value, "batch": self.batch}
+        state["cut_at"] = state.pop("train_batch")
+        del state["valid_batch"]
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        state = state | {"stage": Stage(state["stage"])}
+        batch, cut_at = state.pop("batch"), state.pop("cut_at")
+        cursors = (batch, 0) if state["stage"] is Stage.TRAIN else (cut_at, batch)
+        vars(self).update(state, train_batch=cursors[0], valid_batch=cursors[1])

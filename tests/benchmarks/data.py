@@ -58,20 +58,15 @@ def with_motet():
     from motet.core.data.loader import Loader
     from motet.core.data.plan import plan_epoch
     from motet.core.options import RunOptions
+    from motet.core.runtime import Runtime
     from motet.utils.distributed.job import current_job
 
     def start(path):
         dataset = DynamicItemDataset.from_manifest(path, output_keys=["id", "sig", "wrd"])
         dataset.add_dynamic_item(read_audio, takes="wav", provides="sig")
-        loader = Loader(
-            dataset,
-            {"batch_seconds": BATCH_SECONDS, "num_workers": WORKERS},
-            training=True,
-            job=current_job(),
-            options=RunOptions(),
-            device=torch.device("cpu"),
-            seed=0,
-        )
+        runtime = Runtime(current_job(), RunOptions(), torch.device("cpu"), seed=0)
+        settings = {"batch_seconds": BATCH_SECONDS, "num_workers": WORKERS}
+        loader = Loader(dataset, settings, True, runtime)
         assert loader.identity  # A run fingerprints its data before the first step.
 
         def plan(epoch):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from motet.core import Brain, nn
-from motet.core.training.steps import Steps
+from motet.core.training.loop.steps import Steps
 from tests.harness import note
 from tests.recipes.smoke import TABLE, check_run, command_for
 
@@ -33,7 +33,7 @@ def test_it_resumes_to_the_bit_in_bf16(name, gpus_of, inputs, tmp_path, capsys):
 
 
 def note_waits(script, *arguments):
-    take = Steps._take
+    take = Steps._train_on
 
     def watched(*args):
         waits = []
@@ -51,7 +51,7 @@ def note_waits(script, *arguments):
         note("waits", waits)
         return step
 
-    Steps._take, sys.argv = watched, [str(word) for word in (script, *arguments)]
+    Steps._train_on, sys.argv = watched, [str(word) for word in (script, *arguments)]
     runpy.run_path(str(script), run_name="__main__")
 
 

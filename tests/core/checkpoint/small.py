@@ -67,7 +67,7 @@ def make(
         partial(optimizer, lr=lr),
         {"output_folder": folder, **(hparams or {})},
         {"device": "cpu", **options},
-        Checkpointer(folder / "checkpoints", **(keeping or {})),
+        Checkpointer(folder / "checkpoints", **{"exclude": "rates", **(keeping or {})}),
         scheduler_class=scheduler,
     )
 

@@ -2,11 +2,14 @@
 
 import math
 from collections import defaultdict
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 from torch.optim import SGD, Adam
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from motet.core import Checkpointer, Stage
 from motet.core.checkpoint.contents import Stored
@@ -206,3 +209,82 @@ def test_tensors_in_self_state_come_back_on_their_device(tmp_path):
     fit(first, 1)
     state = fit(brain()).state
     assert (state["near"].device.type, state["far"].device.type) == ("cuda", "cpu")
+
+
+class Annealed(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 1)
+        self.calls, self._hidden_calls, self.phase = 0, 0, "early"
+
+    def forward(self, x):
+        self.calls += self.training
+        self._hidden_calls += 1
+        self.phase = "late" if self.calls == 2 else self.phase
+        return super().forward(x) / (self.calls + self._hidden_calls + len(self.phase))
+
+
+class Counting(Small):
+    shadowed = 0
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.count, self.best, self.warm = 0, None, False
+
+    def on_fit_batch_end(self, batch, outputs, loss, should_step):
+        self.count += 1
+        self.shadowed += 2
+        self.best = min(self.best or math.inf, loss.item())
+        self.warm |= self.count == 2
+
+
+@pytest.mark.parametrize("step", [3, 5, 7])
+def test_counters_on_the_brain_and_in_modules_resume(tmp_path, step):
+    def brain(folder):
+        return make(folder, Counting, modules=layers() | {"out": Annealed()}, ckpt_interval_steps=1)
+
+    unbroken = fit(brain(tmp_path / "unbroken"))
+    crash(brain(tmp_path), step)
+    resumed = fit(brain(tmp_path))
+    assert (resumed.count, resumed.shadowed, resumed.warm) == (8, 16, True)
+    assert (resumed.best, weights(resumed)) == (unbroken.best, weights(unbroken))
+
+
+def test_a_length_that_describes_a_cache_is_not_restored_without_it(tmp_path, caplog):
+    class Cached(nn.Linear):
+        def __init__(self):
+            super().__init__(3, 1)
+            self.length, self.table = 0, None
+
+        def forward(self, x):
+            if len(x) > self.length:
+                self.length, self.table = len(x), torch.arange(len(x))[:, None]
+            return super().forward(x) + self.table[: len(x)]
+
+    for epochs in (1, 2):
+        brain = fit(make(tmp_path, modules=layers() | {"out": Cached()}), epochs)
+    assert brain.optimizer_step == 8
+    assert "modules.out.length" in caplog.text
+
+
+def test_a_change_that_no_checkpoint_holds_gets_one_warning(tmp_path, caplog):
+    class Decaying(Small):
+        def on_fit_batch_end(self, batch, outputs, loss, should_step):
+            self.hparams.weights["ctc"] *= 0.9
+            self.hparams.helper.calls += 1
+
+    hparams = {"weights": {"ctc": 1.0}, "helper": SimpleNamespace(calls=0), "steady": [1, 2]}
+    fit(make(tmp_path, Decaying, hparams=hparams, keeping={"exclude": "rates"}))
+    [warning] = [message for message in caplog.messages if "no checkpoint holds" in message]
+    assert warning.startswith("hparams.helper, hparams.weights changed in training")
+
+
+def test_a_plateau_watches_a_score_of_its_own_direction(tmp_path):
+    plateau = partial(ReduceLROnPlateau, mode="max", patience=0)
+    brain = make(tmp_path, scheduler=plateau, keeping={"min_keys": "error"})
+    with pytest.raises(InputError, match=r"mode 'max'.*max_keys"):
+        fit(brain)
+    assert brain.rates == []
+    # The accuracy is 1, 2 and 0, while the error and the loss fall.
+    keeping, hparams = {"min_keys": "error", "max_keys": "accuracy"}, {"errors": [4, 3, 2, 1]}
+    brain = fit(make(tmp_path, scheduler=plateau, keeping=keeping, hparams=hparams), 4)
+    assert brain.rates[::4] == pytest.approx([0.1, 0.1, 0.1, 0.01])

@@ -7,9 +7,12 @@ import soundfile
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from motet.core import Brain, Stage
+from motet.core import Brain, RunOptions
 from motet.core.data import AudioError, DynamicItemDataset, PaddedData, read_audio
+from motet.core.data.loader import Loader
 from motet.core.nn import ctc_loss
+from motet.core.runtime import Runtime
+from motet.utils.distributed.job import current_job
 from motet.utils.errors import InputError
 from tests.core.training.toys import SGD, Regression, network, points
 
@@ -93,8 +96,9 @@ def test_every_tensor_of_a_custom_batch_reaches_the_device():
     class Batch:
         fields: dict
 
-    loader = Regression(network())._engine.loader(points(), None, Stage.TEST)
-    loader.device = torch.device("meta")
+    loader = Loader(
+        points(), None, False, Runtime(current_job(), RunOptions(), torch.device("meta"), 0)
+    )
     sig = PaddedData(torch.ones(1, 2), torch.ones(1))
     moved = loader.to_device(Batch({"sig": sig, "id": ["a"]})).fields
     assert moved["sig"].data.is_meta and moved["sig"].lengths.is_meta and moved["id"] == ["a"]

@@ -156,3 +156,22 @@ def test_running_out_of_memory_names_the_batch_and_the_flag():
 
     with pytest.raises(JobError, match=r"batch of 4 utterances \(\d.*--micro_batch_seconds"):
         fitted(Greedy)
+
+
+@pytest.mark.parametrize("good_steps", [0, 1999])
+def test_a_step_has_one_loss_scale_for_all_its_updates(good_steps):
+    class InTurn(Regression):
+        def fit_batch(self, batch):
+            for name in ("first", "second"):
+                # The second's gradient doesn't depend on the first's step.
+                output = self.modules[name](torch.ones(self.modules[name].in_features))
+                self.update(output.float().square().mean(), name)
+
+    def trained(precision):
+        options = {"precision": precision, "micro_batch_size": 3, "device": "cpu"}
+        brain = InTurn(network(), {"first": SGD, "second": SGD}, {}, options)
+        brain._trainer.updater.loss_scale.load_state_dict({"scale": 8.0, "good_steps": good_steps})
+        brain.fit(1, points(), train_loader_kwargs={"batch_size": 12})
+        return weights(brain.modules)
+
+    torch.testing.assert_close(trained("fp16"), trained("fp32"), rtol=0, atol=1e-3)

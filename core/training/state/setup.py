@@ -1,7 +1,7 @@
 """What a run was started with. Checkpoints record it, so that a resumed run can be compared.
 
-Loading state would silently undo an edited learning rate. So each object is noted while it is new.
-Where a new object later looks otherwise, the user has edited it.
+Loading state would silently undo an edited learning rate. So each object is recorded while it is
+new. Where a new object later looks otherwise, the user has edited it.
 """
 
 import copy
@@ -23,6 +23,8 @@ Settings = dict[Any, Any]
 
 @dataclass
 class Setup:
+    """The settings, data and new objects of a run, as its checkpoints record them."""
+
     settings: dict[str, Any] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)  # By split, as is `batching`.
     batching: dict[str, Any] = field(default_factory=dict)
@@ -33,7 +35,7 @@ class Setup:
     parameters: dict[str, list[list[str]]] = field(default_factory=dict)  # By optimizer and group.
     late_metrics: list[str] = field(default_factory=list)  # Made after `on_stage_start`.
 
-    def note_new(self, name: str, target: Any) -> None:
+    def record_new(self, name: str, target: Any) -> None:
         self.when_new[name] = settings_of(name, target, target.state_dict())
         if isinstance(target, Optimizer | LRScheduler):
             self.classes[name] = type(target).__name__
@@ -41,10 +43,10 @@ class Setup:
     def keep_only(self, names: Container[str]) -> None:
         self.when_new = {name: noted for name, noted in self.when_new.items() if name in names}
 
-    def note_parameters(
+    def record_parameters(
         self, optimizers: Mapping[str, Optimizer], modules: Mapping[str, nn.Module]
     ) -> None:
-        """An optimizer knows them by position alone, which moving a module in the YAML changes."""
+        """Name each optimizer's parameters, whose order changes when a module moves in the YAML."""
         names: dict[int, str] = {}
         for prefix in sorted(modules):
             for name, parameter in modules[prefix].named_parameters(prefix):

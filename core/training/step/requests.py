@@ -1,6 +1,6 @@
-"""Wishes that arise on one rank and bind all: to stop, to save, to leave.
+"""Requests to stop, save or exit. Any rank may make one, and all ranks act on it.
 
-They ride on exchanges that take place anyway, so that all ranks act on them at the same step.
+They are sent with exchanges that take place anyway, so that all ranks act at the same step.
 """
 
 import signal
@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from motet.core.checkpoint.manager import SaveRequest
-from motet.core.options import RunOptions
-from motet.utils.distributed.job import Job
+from motet.core.runs.folder import RunFolder
+from motet.core.runtime import Runtime
 from motet.utils.distributed.place import name_ranks
 from motet.utils.errors import JobError
 from motet.utils.signals import signals
@@ -20,33 +20,35 @@ OUT_OF_TIME = 1000  # No signal has this number.
 
 @dataclass(frozen=True)
 class Agreed:
+    """The requests of all ranks together."""
+
     stop: bool = False
-    leave: str | None = None  # The reason.
-    save_is_due: bool = False
-    is_writing: bool = False
+    exit: str | None = None  # Why the job must save and exit.
+    save_by_clock: bool = False
+    is_writing: bool = False  # Whether the last checkpoint is still being written somewhere.
     saves: tuple[SaveRequest, ...] = ()
 
 
 class Requests:
-    def __init__(self, job: Job, options: RunOptions, started: float) -> None:
-        self.job, self.options, self.started = job, options, started
+    """This rank's requests, and what the ranks last `agreed` on."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.job, self.options = runtime.job, runtime.options
+        self.started = RunFolder.active.opened if RunFolder.active else time.monotonic()
         self.stop = False
         self.saves: list[SaveRequest] = []
         self.last_save = time.monotonic()
         self.is_writing: Callable[[], bool] = lambda: False
         self.agreed = Agreed()
 
-    def meet(self, name: str, ran_hooks: bool = True, in_step: bool = False) -> Agreed:
-        self.take(self.job.agree(name, *self.wishes(ran_hooks, in_step)), ran_hooks)
+    def agree(self, name: str, ran_hooks: bool = True, in_step: bool = False) -> Agreed:
+        self.accept(self.job.agree(name, *self.own_flags(ran_hooks, in_step)), ran_hooks)
         return self.agreed
 
-    def wishes(self, ran_hooks: bool, in_step: bool) -> list[int]:
+    def own_flags(self, ran_hooks: bool, in_step: bool) -> list[int]:
         """Clocks count only after a step, so that every start makes some progress."""
-        now, limit, interval = (
-            time.monotonic(),
-            self.options.max_minutes,
-            self.options.ckpt_interval_minutes,
-        )
+        now = time.monotonic()
+        limit, interval = self.options.max_minutes, self.options.ckpt_interval_minutes
         out_of_time = in_step and limit is not None and now - self.started > 60 * limit
         return [
             self.stop,
@@ -57,10 +59,13 @@ class Requests:
             ran_hooks and not self.saves,
         ]
 
-    def take(self, wishes: Sequence[int], ran_hooks: bool) -> None:
-        stop, leave, save_is_due, is_writing, some_save, some_dont = wishes
+    def accept(self, flags: Sequence[int], ran_hooks: bool) -> None:
+        stop, exit, by_clock, is_writing, some_save, some_dont = flags
         saves = self._gather_saves(ran_hooks, bool(some_dont)) if some_save else ()
-        self.agreed = Agreed(bool(stop), _reason(leave), bool(save_is_due), bool(is_writing), saves)
+        self.agreed = Agreed(bool(stop), _reason(exit), bool(by_clock), bool(is_writing), saves)
+        self.withdraw()
+
+    def withdraw(self) -> None:
         self.stop, self.saves = False, []
 
     def _gather_saves(self, ran_hooks: bool, some_dont: bool) -> tuple[SaveRequest, ...]:

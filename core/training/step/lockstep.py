@@ -1,6 +1,6 @@
 """Keeps the ranks together through a step, whatever `fit_batch` does in it.
 
-Ranks with data announce each move: an update, or the end of the step. A rank without data runs no
+Ranks with data announce each update, and the end of the step. A rank without data runs no
 hooks, and follows what it hears.
 """
 
@@ -8,18 +8,20 @@ import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 
-from motet.core.training.requests import Requests
+from motet.core.training.step.parallelism import STEP
+from motet.core.training.step.requests import Requests
 from motet.utils.distributed.guard import calling_line
 from motet.utils.distributed.job import Job
 from motet.utils.distributed.place import name_ranks
 from motet.utils.errors import JobError
 
-STEP = "a training step"
 _END, _SILENT = 0, -(2**62)
 
 
 @dataclass(frozen=True)
 class Update:
+    """Which optimizers one call of `self.update` steps."""
+
     optimizers: tuple[str, ...]
     trainable: bytes  # For each of their parameters, whether it requires a gradient.
 
@@ -28,30 +30,32 @@ class Update:
 
 
 class Lockstep:
+    """Checks that all ranks make the same updates, and tells those without data of them."""
+
     def __init__(self, job: Job, requests: Requests) -> None:
         self.job, self.requests = job, requests
         self.leader: int | None = None  # A rank with data, if some rank has none.
 
     def announce(self, update: Update | None) -> None:
         """None ends the step."""
-        self._meet(update, has_data=True)
+        self._agree(update, has_data=True)
 
     def listen(self) -> Update | None:
-        return self._meet(None, has_data=False)
+        return self._agree(None, has_data=False)
 
-    def _meet(self, update: Update | None, has_data: bool) -> Update | None:
+    def _agree(self, update: Update | None, has_data: bool) -> Update | None:
         job, move = self.job, _END
         if update and job.size > 1:
             move = 1 + zlib.crc32(update.trainable, zlib.crc32(repr(update.optimizers).encode()))
         own = (move, -move, job.size - job.rank, 0) if has_data else (_SILENT, _SILENT, 0, 1)
-        highest, negated_lowest, first_with_data, some_have_none, *wishes = job.agree(
-            STEP, *own, *self.requests.wishes(ran_hooks=has_data, in_step=True)
+        highest, negated_lowest, first_with_data, some_have_none, *flags = job.agree(
+            STEP, *own, *self.requests.own_flags(ran_hooks=has_data, in_step=True)
         )
         self.leader = job.size - first_with_data if first_with_data and some_have_none else None
         if first_with_data and highest != -negated_lowest:
             self._stop_on_mismatch(update, has_data)
         if highest <= _END and not update:
-            self.requests.take(wishes, ran_hooks=has_data)
+            self.requests.accept(flags, ran_hooks=has_data)
             return None
         return update if self.leader is None else job.broadcast(STEP, update, self.leader)
 

@@ -11,39 +11,39 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from motet.core.optim.optimizers import advance
-from motet.core.options import RunOptions
-from motet.core.training.setup import Settings, Setup, are_same, settings_of
-from motet.utils.distributed.job import Job
+from motet.core.agreement import PATH
+from motet.core.optim.schedules import advance
+from motet.core.runtime import Runtime
+from motet.core.training.state.setup import Settings, Setup, are_same, settings_of
 from motet.utils.errors import JobError
 from motet.utils.logs import ON_ALL_RANKS
 
 logger = logging.getLogger(__name__)
 # These choose a kernel, and follow the machine.
 KERNEL_FLAGS = ("fused", "foreach", "capturable")
-MOST_OBSTACLES_SHOWN = 8
+MOST_CONFLICTS_SHOWN = 8
 
 
 class Changes:
-    """Sorts changes into `edits` to apply to the stored state, and `obstacles` to stop at."""
+    """Sorts changes into `edits` to apply to the stored state, and `conflicts` to stop at."""
 
     def __init__(self, before: Setup, now: Setup) -> None:
         self.before, self.now = before, now
         self.edits: dict[str, Settings] = {}
-        self.obstacles: list[str] = []
+        self.conflicts: list[str] = []
         self.replaced: set[str] = set()  # Objects that the stored state is of no use to.
         self._optimizer_edits: list[str] = []
 
     def log_settings(self) -> None:
         before, now = self.before.settings, self.now.settings
         for key in _differing(before, now):
-            change = f"{key} was {before.get(key)} and is {now.get(key)}"
-            logger.info("Changed since the checkpoint: %s.", change)
+            if PATH not in (both := (before.get(key), now.get(key))):
+                logger.info("Changed since the checkpoint: %s was %s and is %s.", key, *both)
 
-    def compare_text(self) -> None:
+    def compare_tokenizers(self) -> None:
         for name, fingerprint in self.before.fingerprints.items():
             if self.now.fingerprints.get(name, fingerprint) != fingerprint:
-                self.obstacles.append(
+                self.conflicts.append(
                     f"{name} has changed, so the model's ids mean other things "
                     "(are the training data and its flags as before?)"
                 )
@@ -52,26 +52,26 @@ class Changes:
         """Returns whether the split's batches are others now."""
         was, now = self.before.data.get(split), self.now.data.get(split)
         if was != now:
-            self.obstacles.append(
+            self.conflicts.append(
                 f"the {split} data has changed: it was {_data_text(was)}, and is {_data_text(now)}"
             )
             return True
         was, now = self.before.batching.get(split, {}), self.now.batching.get(split, {})
         for key in _differing(was, now) if must_keep_batches else ():
-            self.obstacles.append(
+            self.conflicts.append(
                 f"{key} was {was.get(key)} and is {now.get(key)}, "
                 "which changes the batches of an epoch that is half done"
             )
         return bool(was != now)
 
     def compare_names(self, before: Collection[str], now: Collection[str]) -> None:
-        self.obstacles += [f"{name} is gone" for name in before if name not in now]
-        self.obstacles += [f"{name} is new" for name in now if name not in before]
+        self.conflicts += [f"{name} is gone" for name in before if name not in now]
+        self.conflicts += [f"{name} is new" for name in now if name not in before]
         self.replaced |= set(now) - set(before)
 
     def compare_object(self, name: str, target: Any, state: Any) -> None:
         if difference := self._other_kind(name):
-            self.obstacles.append(difference)
+            self.conflicts.append(difference)
             self.replaced.add(name)
             return
         was, now = self.before.when_new[name], self.now.when_new[name]
@@ -85,12 +85,12 @@ class Changes:
             if isinstance(target, nn.Module):
                 if not is_untouched:
                     continue  # It was only a first guess at something that is learned.
-                self.obstacles.append(f"the model has changed: {name} computes {key} otherwise")
+                self.conflicts.append(f"the model has changed: {name} computes {key} otherwise")
                 value = target.get_buffer(key).clone()
             elif isinstance(target, Optimizer):
                 self._optimizer_edits.append(change)
             elif not is_untouched and not isinstance(target, LRScheduler):
-                self.obstacles.append(f"{change}, but training had moved it to {stored[key]}")
+                self.conflicts.append(f"{change}, but training had moved it to {stored[key]}")
             self.edits.setdefault(name, {})[key] = value
 
     def replay_schedule(self, name: str, optimizer_name: str, scheduler: Any, steps: int) -> None:
@@ -108,22 +108,21 @@ class Changes:
         for key, target in (name, scheduler), (optimizer_name, scheduler.optimizer):
             self.edits[key] = settings_of(key, target, target.state_dict())
 
-    def settle(
-        self, job: Job, options: RunOptions, checkpoint: Path, has_training_left: bool = True
+    def stop_unless_accepted(
+        self, runtime: Runtime, checkpoint: Path, has_training_left: bool = True
     ) -> None:
-        """Stop at the obstacles, unless the user has accepted them."""
         if self._optimizer_edits and not has_training_left:
-            self.obstacles.append(f"{self._optimizer_edits[0]}, but no training is left for it")
-        if self.obstacles and not options.accept_changes:
-            lines = "".join(f"\n  {line}" for line in self.obstacles[:MOST_OBSTACLES_SHOWN])
+            self.conflicts.append(f"{self._optimizer_edits[0]}, but no training is left for it")
+        if self.conflicts and not runtime.options.accept_changes:
+            lines = "".join(f"\n  {line}" for line in self.conflicts[:MOST_CONFLICTS_SHOWN])
             message = (
                 f"The run has changed since {checkpoint} was saved:{lines}\n"
                 "Undo the change; or go on with --accept_changes; or begin again with --restart "
                 "or another --output_folder, where --init_from can take over the weights."
             )
-            job.raise_together(JobError(message))
-        for obstacle in self.obstacles:
-            logger.warning("Going on although %s.", obstacle, extra=ON_ALL_RANKS)
+            runtime.job.raise_together(JobError(message))
+        for conflict in self.conflicts:
+            logger.warning("Going on although %s.", conflict, extra=ON_ALL_RANKS)
         for edit in self._optimizer_edits:
             logger.info("From here on, %s.", edit)
 

@@ -1,4 +1,4 @@
-"""Finds what a Brain holds: its modules, its YAML, its attributes, and their dicts and lists."""
+"""Finds the objects with state in a Brain's modules, YAML and attributes, in lists and dicts."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,39 +17,39 @@ _ATOMS = (str, int, float, bytes, type(None), type, torch.Tensor)
 
 
 @dataclass
-class Holdings:
-    """Each object once, under the first name by which it was found."""
+class Discovered:
+    """Objects by kind. Each is there once, under the first name by which it was found."""
 
     stateful: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # Of tokenizers and the like.
-    unreachable: dict[str, Any] = field(default_factory=dict)  # With state outside `state_dict`.
+    unreachable: dict[str, Any] = field(default_factory=dict)  # Its state is not in `state_dict`.
 
     @classmethod
-    def find(cls, roots: Iterable[tuple[str, Any]]) -> "Holdings":
-        holdings, seen, tensors = cls(), set[int](), set[int]()
+    def find(cls, roots: Iterable[tuple[str, Any]]) -> "Discovered":
+        found, seen, tensors = cls(), set[int](), set[int]()
         for root_name, root in roots:
             for name, value in _walk(root_name, root, seen):
                 if is_metric(value):
-                    holdings.metrics[name] = value
+                    found.metrics[name] = value
                 elif hasattr(type(value), "summarize"):
                     raise InputError(
                         f"{name} is a {type(value).__name__}, which has `summarize` but can't be "
                         "merged across ranks. Use a motet.core.metrics.Metric, or subclass it."
                     )
                 elif _has_speechbrains_saver(type(value)):  # type: ignore[arg-type]
-                    holdings.unreachable[name] = value
+                    found.unreachable[name] = value
                 elif isinstance(value, nn.Module):
                     # A list of modules that were found already brings nothing new.
                     own = {id(entry) for entry in value.state_dict(keep_vars=True).values()}
                     if own - tensors or (own and name.startswith("modules.")):
-                        holdings.stateful[name] = value
+                        found.stateful[name] = value
                     tensors |= own
                 elif is_stateful(value):
-                    holdings.stateful[name] = value
+                    found.stateful[name] = value
                 elif hasattr(value, "fingerprint") and not hasattr(value, "__getitem__"):
-                    holdings.fingerprints[name] = str(value.fingerprint)
-        return holdings
+                    found.fingerprints[name] = str(value.fingerprint)
+        return found
 
     @property
     def modules(self) -> dict[str, nn.Module]:
@@ -67,11 +67,6 @@ class Holdings:
                     f"{name} trains a tensor that is in none of the Brain's modules, so it would "
                     "never be saved. Put it in a module, and make the optimizer after the model."
                 )
-
-
-def short_name(name: str) -> str:
-    """As the user wrote it: `generator` for `optimizers.generator`."""
-    return name.partition(".")[2] or name
 
 
 def _walk(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:

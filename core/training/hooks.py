@@ -1,0 +1,36 @@
+"""What the trainer needs of a Brain, so that nothing here imports Brain itself."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from motet.core.checkpoint.checkpointer import Checkpointer
+from motet.core.training.position import Stage
+
+
+class Hooks(Protocol):
+    """The methods that the loop calls, and the attributes in which a run's state is found."""
+
+    modules: Any
+    hparams: SimpleNamespace
+    optimizers_dict: dict[str, Optimizer]
+    schedulers: dict[str, Any]
+    checkpointer: Checkpointer | None
+    state: dict[str, Any]
+    step: int
+    scheduler_class: Any
+    scheduler_interval: str
+
+    def init_optimizers(self) -> None: ...
+    def on_fit_start(self) -> None: ...
+    def on_evaluate_start(self, max_key: str | None, min_key: str | None) -> None: ...
+    def on_stage_start(self, stage: Stage, epoch: int | None) -> None: ...
+    def fit_batch(self, batch: Any) -> Tensor | None: ...
+    def evaluate_batch(self, batch: Any, stage: Stage) -> Tensor | None: ...
+    def loss_weight(self, batch: Any) -> float: ...
+    def on_stage_end(
+        self, stage: Stage, stage_loss: float, epoch: int | None
+    ) -> Mapping[str, Any] | None: ...

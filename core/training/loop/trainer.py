@@ -1,0 +1,172 @@
+"""Builds the parts that train and evaluate a Brain, and starts its `fit` and `evaluate`."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from motet.core.agreement import require_same
+from motet.core.checkpoint.catalog import Goal
+from motet.core.checkpoint.pretrainer import transfer_weights
+from motet.core.data.loader import Loader
+from motet.core.optim.schedules import Schedules
+from motet.core.runs.journal import Journal
+from motet.core.runs.records import Record
+from motet.core.runtime import Runtime
+from motet.core.training.hooks import Hooks
+from motet.core.training.loop.fitting import FitLoop
+from motet.core.training.loop.profiling import profiling
+from motet.core.training.loop.stages import Stages
+from motet.core.training.loop.steps import Steps
+from motet.core.training.loop.triggers import Triggers
+from motet.core.training.position import EpochCounter, Progress, Stage
+from motet.core.training.state.best import load_best
+from motet.core.training.state.resuming import Resuming
+from motet.core.training.state.run_state import RunState
+from motet.core.training.state.saver import CheckpointSaver
+from motet.core.training.step.parallelism import Parallelism
+from motet.core.training.step.replicated import Replicated
+from motet.core.training.step.requests import Requests
+from motet.core.training.step.updater import Updater
+from motet.utils.ending import JobVerdict, ending
+from motet.utils.errors import InputError
+from motet.utils.signals import signals
+
+logger = logging.getLogger(__name__)
+Data = tuple[Any, Mapping[str, Any] | None]  # A dataset and its loader's settings.
+
+
+class Trainer:
+    """Owns the parts. Each is given those that it uses, and none knows the Trainer."""
+
+    def __init__(self, brain: Hooks, runtime: Runtime, has_step_hooks: Callable[[], bool]) -> None:
+        self.brain, self.runtime = brain, runtime
+        self.job, self.options, self.device, _ = runtime
+        self.has_trained = self.is_busy = False
+        self.progress, self.requests = Progress(), Requests(runtime)
+        self.parallelism = spread = (Replicated if self.job.size > 1 else Parallelism)(self.job)
+        self.updater = Updater(runtime, spread, self.requests, self.progress)
+        self.state = state = RunState(brain, self.progress, self.updater.loss_scale)
+        self.journal = Journal(runtime, vars(brain.hparams))
+        self.saver = (
+            CheckpointSaver(runtime, state, spread, self.requests) if state.manager else None
+        )
+        self.stages = Stages(runtime, brain, state, self.journal, self.saver)
+        self.steps = Steps(
+            runtime, brain, state, spread, self.updater, self.requests, has_step_hooks
+        )
+
+    def fit(
+        self, epochs: list[int], counter: EpochCounter, data: Mapping[Stage, Data], bar: bool | None
+    ) -> None:
+        saver, options = self.saver, self.options
+        if options.early_stopping_patience and Stage.VALID not in data:
+            raise InputError("early_stopping_patience needs a validation set.")
+        with self._running("fit", bar), ExitStack() as stack:
+            self.progress.begin_fit(epochs_done=counter.current)
+            loaders = {s: stack.enter_context(self._loader(s, data[s])) for s in data}
+            stack.enter_context(signals.deferred())
+            stack.callback(self.updater.use, {})
+            resuming = stack.enter_context(saver.training()) if saver else None
+            if options.init_from and not resuming:
+                transfer_weights(self.brain.modules, options.init_from)
+            first_epoch = epochs[0] if epochs else 1
+            updates = loaders[Stage.TRAIN].count(first_epoch)
+            schedules = self._call_on_fit_start(len(epochs), updates)
+            self._introduce(loaders[Stage.TRAIN], updates)
+            triggers = Triggers(options, len(epochs), self.state.ranking)
+            if saver:
+                saver.record_run(self.brain.hparams, loaders, 1 if schedules.by_epoch else updates)
+            if resuming:
+                self._resume(resuming, first_epoch, not triggers.reason_to_end(self.progress))
+            stack.enter_context(self.journal.open(self.progress.history))
+            after_step = stack.enter_context(profiling(self.journal.folder, self.runtime))
+            self.has_trained = True
+            parts = self.progress, self.stages, self.steps, self.requests, saver, self.journal
+            FitLoop(*parts, loaders, triggers, schedules, resuming, after_step).run(epochs, counter)
+
+    def evaluate(
+        self, data: Data, split: str | None, goal: Goal | None, average: int, bar: bool | None
+    ) -> tuple[Record, float]:
+        """Returns the test's record and its loss."""
+        with self._running("evaluate", bar):
+            place = load_best(
+                self.runtime, self.state, self.parallelism, goal, average, self.has_trained
+            )
+            self._equalize_model()
+            keys = [goal.key if goal and goal.sign == sign else None for sign in (-1, 1)]
+            self.stages.call(self.brain.on_evaluate_start, *keys)
+            with self._loader(Stage.TEST, data) as loader, self.journal.open(None):
+                self.stages.start(Stage.TEST, None, split)
+                with self.stages.bar(Stage.TEST, None, 0, loader.count(0)) as shown:
+                    for _ in self.steps.evaluate(loader, Stage.TEST, 0, shown):
+                        pass
+                    record = self.stages.end(Stage.TEST, None, shown, place)
+        return record, self.state.stage_loss.summarize()
+
+    def _call_on_fit_start(self, epochs: int, updates_an_epoch: int) -> Schedules:
+        brain, state = self.brain, self.state
+        brain.optimizers_dict, brain.schedulers = {}, {}
+        self.stages.call(brain.on_fit_start)
+        if not state.found.optimizers:  # An on_fit_start that didn't call super's.
+            self.stages.call(brain.init_optimizers)
+        steps = int(min(updates_an_epoch * epochs, self.options.optimizer_step_limit or math.inf))
+        kinds, interval = brain.scheduler_class, brain.scheduler_interval
+        schedules = Schedules(state.found.optimizers, kinds, interval, steps, epochs, state.ranking)
+        brain.schedulers.update(schedules.schedulers)
+        self.updater.after_update = schedules.after_update
+        state.watch_attributes()
+        self._equalize_model()
+        return schedules
+
+    def _resume(self, resuming: Resuming, first_epoch: int, has_training_left: bool) -> None:
+        if self.saver and resuming.lacks_objects():
+            # Whatever has state existed by the first step, so the run's first hook has made it.
+            self.stages.start(Stage.TRAIN, first_epoch)
+            self.requests.withdraw()
+            self.saver.record_objects()
+        resuming.check_changes(has_training_left)
+        resuming.load()
+        logger.info("Resuming from %s, %s.", resuming.name, self.progress)
+        if self.options.init_from:
+            logger.info("--init_from counts only at the start of a run, and this one is under way.")
+
+    def _equalize_model(self) -> None:
+        self.parallelism.prepare(self.state.found.modules)
+        self.parallelism.make_equal()
+
+    def _introduce(self, loader: Loader, updates_an_epoch: int) -> None:
+        job, weights = self.job, list(self.brain.modules.parameters())
+        sizes = sum(p.numel() for p in weights), sum(p.numel() for p in weights if p.requires_grad)
+        nodes = len({place.node for place in job.places})
+        ranks = f"{job.size} ranks on {nodes} node{'s' * (nodes > 1)}" if job.size > 1 else "1 rank"
+        model = f"{sizes[0]:,} parameters, {sizes[1]:,} of them trainable"
+        where = f"on {self.device} in {self.options.precision}; {ranks}"
+        logger.info("%s: %s, %s.", type(self.brain).__name__, model, where)
+        text = "The job's batch is %s, so each rank's share is %s; %d updates an epoch."
+        logger.info(text, loader.batch_text(1), loader.batch_text(job.size), updates_an_epoch)
+
+    def _loader(self, stage: Stage, data: Data) -> closing[Loader]:
+        loader = Loader(*data, stage is Stage.TRAIN, self.runtime)
+        require_same(self.job, f"{stage.value} data", {**loader.identity, **loader.batching})
+        return closing(loader)
+
+    @contextmanager
+    def _running(self, call: str, progressbar: bool | None) -> Iterator[None]:
+        if self.is_busy:
+            raise InputError(f"{call} can't be called from a hook. Call it after fit has returned.")
+        self.job.agree(call)
+        self.state.expire()
+        require_same(self.job, "tokenizers or labels", self.state.found.fingerprints)
+        self.stages.show_bar = not self.options.noprogressbar and progressbar is not False
+        self.is_busy, ending.expected = True, JobVerdict("finished")
+        try:
+            yield
+        except SystemExit as exit:
+            if exit.code and ending.expected.state == "finished":
+                cause = f"sys.exit({exit.code!r}) was called in {call}."
+                ending.expected = JobVerdict("failed", cause)
+            raise
+        finally:
+            self.is_busy = False

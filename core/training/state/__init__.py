@@ -1,0 +1,1 @@
+"""The state of a run: finding it, saving it, resuming it, and noticing what has changed."""

@@ -1,0 +1,103 @@
+"""Chooses and loads the weights that `evaluate` scores."""
+
+import logging
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from motet.core.checkpoint import states
+from motet.core.checkpoint.catalog import LOSS, Checkpoint, Goal, is_score
+from motet.core.checkpoint.contents import Stored
+from motet.core.checkpoint.manager import CheckpointManager
+from motet.core.checkpoint.pretrainer import MODULES, transfer_weights
+from motet.core.runs.records import Record
+from motet.core.runtime import Runtime
+from motet.core.training.state.changes import Changes
+from motet.core.training.state.run_state import RunState
+from motet.core.training.state.setup import SETUP, Setup
+from motet.core.training.step.parallelism import Parallelism
+from motet.utils.errors import InputError
+from motet.utils.logs import ON_ALL_RANKS
+
+logger = logging.getLogger(__name__)
+
+
+def load_best(
+    runtime: Runtime,
+    state: RunState,
+    parallelism: Parallelism,
+    goal: Goal | None,
+    count: int,
+    has_trained: bool,
+) -> Record:
+    """Load the mean of the best `count` checkpoints. Returns the place of the best in training."""
+    manager, progress, options = state.manager, state.progress, runtime.options
+    place = {"epoch": progress.last_epoch or None, "optimizer_step": progress.optimizer_step}
+    if manager and not has_trained:
+        manager.open()
+    if manager and (chosen := _choose(manager, goal, count, progress.validations)):
+        best, *others = (Stored(checkpoint.path) for checkpoint in chosen)
+        objects = state.learned_objects()
+        _check_same_model(runtime, best, state.found.fingerprints, list(objects))
+        for name, target in (
+            objects | ({} if has_trained else {"state": state.own["state"]})
+        ).items():
+            if name in best and not isinstance(target, Optimizer | LRScheduler):
+                is_averaged = others and isinstance(target, nn.Module)
+                edit = partial(_average, others, name) if is_averaged else None
+                parallelism.restore(best, name, target, edit)
+        return {key: chosen[0].meta.get(key) for key in place}
+    if options.init_from and not has_trained:
+        transfer_weights(state.modules, options.init_from)
+    elif options.test_only and manager:
+        message = (
+            f"--test_only found no checkpoint in {manager.folder}. "
+            "Train first, or name the run with --output_folder or its weights with --init_from."
+        )
+        runtime.job.raise_together(InputError(message))
+    return place
+
+
+def _choose(
+    manager: CheckpointManager, goal: Goal | None, count: int, validations: list[Record]
+) -> list[Checkpoint]:
+    if goal is None and manager.ranking.goals:
+        goal = manager.ranking.goals_among(manager.store.checkpoints)[0]
+    if goal is None and count > 1:
+        goal = LOSS
+    chosen = manager.choose(goal, count)
+    epochs = ", ".join(str(checkpoint.meta.get("epoch")) for checkpoint in chosen)
+    if len(chosen) > 1:
+        logger.info("Evaluating the average of the weights of epochs %s.", epochs)
+    elif chosen:
+        logger.info("Evaluating %s, of epoch %s.", chosen[0].path.name, epochs)
+    if goal and chosen:
+        both = validations, [checkpoint.meta for checkpoint in chosen]
+        ever, kept = (sorted(goal.cost(r) for r in rs if is_score(r.get(goal.key))) for rs in both)
+        if len(kept) < len(ever[:count]) or any(a < b for a, b in zip(ever, kept, strict=False)):
+            text = (
+                f"Not all of the best {count} by {goal.key} were kept. Give the Checkpointer "
+                f"keep_best: {count}, and that key in its min_keys or max_keys."
+            )
+            logger.warning("%s", text, extra=ON_ALL_RANKS)
+    return chosen
+
+
+def _check_same_model(
+    runtime: Runtime, best: Stored, fingerprints: dict[str, str], names: list[str]
+) -> None:
+    if SETUP in best:
+        changes = Changes(Setup(**best.read(SETUP)), Setup(fingerprints=fingerprints))
+        changes.compare_tokenizers()
+        changes.compare_names(
+            *([n for n in ns if n.startswith(MODULES)] for ns in (best.names, names))
+        )
+        changes.stop_unless_accepted(runtime, best.folder)
+
+
+def _average(others: list[Stored], name: str, first: Any) -> Any:
+    return states.average(chain([first], (each.read(name) for each in others)))

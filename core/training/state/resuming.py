@@ -1,0 +1,97 @@
+"""Brings a run's state to where a checkpoint left it."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from torch.optim.lr_scheduler import LRScheduler
+
+from motet.core.checkpoint import states
+from motet.core.checkpoint.contents import Stored
+from motet.core.runtime import Runtime
+from motet.core.training.position import Stage
+from motet.core.training.state.changes import Changes
+from motet.core.training.state.run_state import RunState
+from motet.core.training.state.setup import SETUP, Setup
+from motet.core.training.step.parallelism import Parallelism
+from motet.utils.logs import ON_ALL_RANKS
+
+logger = logging.getLogger(__name__)
+
+
+class Resuming:
+    """One resume. Making it loads the position and `self.state`, which `on_fit_start` may read."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        state: RunState,
+        parallelism: Parallelism,
+        now: Setup,
+        stored: Stored,
+    ) -> None:
+        self.runtime, self.job = runtime, runtime.job
+        self.stored, self.state, self.parallelism = stored, state, parallelism
+        self.progress, self.before, self.now = state.progress, Setup(**self._read(SETUP)), now
+        self.changes, self.name = Changes(self.before, now), stored.folder.name
+        for name in ("progress", "state"):
+            parallelism.restore(stored, name, state.own[name])
+
+    def lacks_objects(self) -> bool:
+        return bool(self.before.when_new.keys() - self.state.lasting_objects().keys())
+
+    def check_changes(self, has_training_left: bool) -> None:
+        changes, progress = self.changes, self.progress
+        changes.log_settings()
+        changes.compare_tokenizers()
+        is_mid_epoch = progress.train_batch > 0
+        training_differs = changes.compare_data("training", must_keep_batches=is_mid_epoch)
+        validation_differs = changes.compare_data("validation", must_keep_batches=False)
+        self._compare_objects()
+        changes.stop_unless_accepted(self.runtime, self.stored.folder, has_training_left)
+
+        if is_mid_epoch and training_differs:
+            self._begin_stage_again(Stage.TRAIN)
+            progress.train_batch = 0
+        if validation_differs or self._has_late_metrics():
+            self._begin_stage_again(Stage.VALID)
+
+    def load(self) -> None:
+        for name, target in self.state.checkpointed().items():
+            if name in self.stored and name != "progress" and name not in self.changes.replaced:
+                edit = partial(self.changes.applied_to, name, target)
+                self.parallelism.restore(self.stored, name, target, edit)
+        self.state.expire()
+
+    def _compare_objects(self) -> None:
+        changes, found, objects = self.changes, self.state.found, self.state.lasting_objects()
+        self.now.record_parameters(found.optimizers, found.modules)
+        changes.compare_names(self.before.when_new, objects)
+        for name, target in objects.items():
+            if name in self.before.when_new:
+                changes.compare_object(name, target, self._read(name))
+        name_of = {id(value): name for name, value in objects.items()}
+        for name, target in objects.items():
+            if isinstance(target, LRScheduler):
+                steps = self._read(name).get("last_epoch", 0) if name in self.stored else 0
+                changes.replay_schedule(name, name_of.get(id(target.optimizer), ""), target, steps)
+
+    def _has_late_metrics(self) -> bool:
+        """A replay of `on_stage_start` doesn't make these, so there is nothing to refill."""
+        late = self.job.gather("resuming", self.before.late_metrics)
+        names = sorted({name for of_rank in late for name in of_rank})
+        if names and self.progress.stage is Stage.TRAIN:
+            logger.warning(
+                "%s will miss this epoch's earlier batches. Make metrics in on_stage_start.",
+                ", ".join(names),
+                extra=ON_ALL_RANKS,
+            )
+        return bool(names)
+
+    def _begin_stage_again(self, stage: Stage) -> None:
+        if self.progress.stage is stage and self.progress.batch:
+            logger.info("This epoch's %s stage begins again.", stage.value)
+            self.progress.move_to(stage)
+
+    def _read(self, name: str) -> Any:
+        return states.read_own(self.job, self.stored, name)

@@ -1,0 +1,92 @@
+"""All the state of a run, as one object. It decides what a checkpoint holds."""
+
+from functools import cached_property
+from typing import Any
+
+from motet.core.checkpoint.catalog import Ranking
+from motet.core.checkpoint.checkpointer import manager_of
+from motet.core.checkpoint.states import short_name
+from motet.core.metrics import Mean
+from motet.core.training.hooks import Hooks
+from motet.core.training.position import EpochCounter, Progress
+from motet.core.training.state.attributes import AddedAttributes, ChangedValues, UserState
+from motet.core.training.state.discovery import Discovered
+
+
+class RunState:
+    """The trainer's `own` objects, and the user's, which are `found` on the Brain."""
+
+    def __init__(self, brain: Hooks, progress: Progress, loss_scale: Any) -> None:
+        self._brain, self.progress = brain, progress
+        self.modules = brain.modules
+        self.manager = manager_of(brain.checkpointer) if brain.checkpointer else None
+        self.stage_loss, self.skipped_audio = Mean(), Mean()
+        self.own: dict[str, Any] = {
+            "progress": progress,
+            "state": UserState(brain),
+            "stage_loss": self.stage_loss,
+            "skipped_audio": self.skipped_audio,
+            "loss_scale": loss_scale,
+        }
+
+    @cached_property
+    def found(self) -> Discovered:
+        """The one search for the user's objects. It stands until `expire`."""
+        brain, searched = self._brain, ("modules", "hparams", "state")
+        return Discovered.find(
+            [
+                ("modules", dict(brain.modules.items())),
+                ("optimizers", brain.optimizers_dict),
+                ("schedulers", brain.schedulers),
+                ("", brain.checkpointer.recoverables if brain.checkpointer else {}),
+                ("hparams", vars(brain.hparams)),
+                ("self", {key: value for key, value in vars(brain).items() if key not in searched}),
+            ]
+        )
+
+    def expire(self) -> None:
+        """Call when the user's code has run, since it may have made or replaced objects."""
+        vars(self).pop("found", None)
+
+    def watch_attributes(self) -> None:
+        """From now on, keep what hooks add to the Brain and change on it and its modules."""
+        self.expire()
+        self.own.setdefault("attributes", AddedAttributes(self._brain))
+        added = {f"self.{name}" for name in self.own["attributes"].state_dict()}
+        self.own["dials"] = ChangedValues(self._brain, added)
+
+    def ranking(self) -> Ranking:
+        return self.manager.ranking if self.manager else Ranking()
+
+    def checkpointed(self) -> dict[str, Any]:
+        """All that a checkpoint holds, by name."""
+        return {**self.own, **self.users_objects()}
+
+    def users_objects(self) -> dict[str, Any]:
+        return self.without_excluded({**self.found.stateful, **self.found.metrics})
+
+    def lasting_objects(self) -> dict[str, Any]:
+        """The user's, without the metrics, which come and go with the stages."""
+        return self.without_excluded(self.found.stateful)
+
+    def learned_objects(self) -> dict[str, Any]:
+        """Those that can go back to an earlier checkpoint without the run going back."""
+        objects = self.lasting_objects().items()
+        return {name: value for name, value in objects if not isinstance(value, EpochCounter)}
+
+    def changeable_by_hooks(self) -> dict[str, Any]:
+        return self.found.stateful | {
+            key: self.own[key] for key in ("state", "attributes", "dials")
+        }
+
+    def unsaved_attributes(self) -> set[str]:
+        return set(self.without_excluded(dict.fromkeys(self.own["dials"].unsaved(), ())))
+
+    def without_excluded(self, objects: dict[str, Any]) -> dict[str, Any]:
+        exclude = self._brain.checkpointer.exclude if self._brain.checkpointer else []
+        names = {entry for entry in exclude if isinstance(entry, str)}
+        return {
+            name: value
+            for name, value in objects.items()
+            if not names & {name, short_name(name)} and not any(entry is value for entry in exclude)
+        }

@@ -1,0 +1,82 @@
+"""How a model is spread over the ranks. The rest of the trainer knows only this interface."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from motet.core.checkpoint import states
+from motet.core.checkpoint.contents import Contents, Stored
+from motet.utils.distributed.job import Job
+from motet.utils.internals import foreach_norm, is_persistent_buffer
+
+STEP = "a training step"  # The name of a step's collectives.
+
+
+class Totals(NamedTuple):
+    """What an update yields over all ranks, as tensors that the host has not waited for."""
+
+    loss: Tensor  # Times the weight.
+    weight: Tensor
+    norm: Tensor  # Of the gradient. The update is skipped unless it and the loss are finite.
+    users: Any = None  # For each parameter, how many ranks had a gradient.
+
+
+class Parallelism:
+    """The form for one rank. Forms for several subclass it, and their methods are collectives."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def prepare(self, modules: Mapping[str, nn.Module]) -> None:
+        """Take these as the model. It is called again whenever a hook may have changed them."""
+        self.modules = modules
+        parts = {id(part): part for module in modules.values() for part in module.modules()}
+        # By name, since a module may replace a buffer instead of changing it.
+        named = [(p, name) for p in parts.values() for name, _ in p.named_buffers(recurse=False)]
+        self.buffer_places = [place for place in named if is_persistent_buffer(*place)]
+
+    def make_equal(self) -> None:
+        """Give all ranks rank 0's model."""
+
+    def check_equal(self) -> None:
+        """Stop if the ranks no longer hold one model."""
+
+    def before_step(self) -> None:
+        self._before_step = [getattr(*place).clone() for place in self.buffer_places]
+
+    def after_step(self, skipped: bool) -> None:
+        if skipped:  # One non-finite batch would poison running statistics for good.
+            for (part, name), before in zip(self.buffer_places, self._before_step, strict=True):
+                setattr(part, name, before)
+
+    def last_backward(
+        self, key: object, parameters: list[Tensor], announce: Callable[[], None]
+    ) -> AbstractContextManager[None]:
+        """Wraps the last backward pass of the update `key`. Calls `announce` before it sends."""
+        return nullcontext()
+
+    def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: float) -> Totals:
+        """Sum the gradients, the loss and the weight over the ranks, and take the norm."""
+        return Totals(loss, torch.tensor(weight, dtype=torch.float64), self.norm(parameters, loss))
+
+    def norm(self, parameters: list[Tensor], like: Tensor) -> Tensor:
+        if not (gradients := [p.grad.to_dense() for p in parameters if p.grad is not None]):
+            return torch.zeros_like(like)
+        return torch.linalg.vector_norm(torch.stack(foreach_norm(gradients))).to(like)
+
+    def read(self, totals: Totals, parameters: list[Tensor]) -> tuple[float, float, float]:
+        """The loss, weight and norm. This is a step's one wait for the device."""
+        loss, norm = torch.stack([totals.loss, totals.norm]).tolist()
+        return loss, totals.weight.item(), norm
+
+    def capture(self, objects: Mapping[str, Any], unmerged: list[str]) -> Contents:
+        """The objects' state, for a checkpoint. `unmerged` names metrics of a half-done stage."""
+        self.check_equal()
+        return states.capture(self.job, objects, unmerged)
+
+    def restore(self, stored: Stored, name: str, target: Any, edit: Any = None) -> None:
+        """Load one object's state, after the function `edit`."""
+        states.restore(self.job, stored, name, target, edit)
