@@ -1,4 +1,4 @@
-"""Reports each stage's scores and timings: in the log, in the run's folder and to loggers."""
+"""Reports stages and updates: in the log, in the run's folder and to loggers."""
 
 import json
 import logging
@@ -10,6 +10,7 @@ from typing import Any
 from motet.core.loggers import Logger
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import Record, scores_text
+from motet.core.runs.step_file import SPEED, STEPS, StepFile
 from motet.core.runtime import Runtime
 from motet.utils.distributed.disks import Disks, describe_disk_error, find_disks
 from motet.utils.errors import JobError
@@ -17,6 +18,7 @@ from motet.utils.files import write_text
 
 logger = logging.getLogger(__name__)
 METRICS, TIMINGS = "metrics.jsonl", "timings.jsonl"
+PLACE = ("stage", "epoch", "optimizer_step", "split")
 # A share of the time above which a hint is given, once.
 HINTS = {
     "data": (0.25, "Training waits for data. Raise the loader's num_workers, or cache slow steps."),
@@ -27,7 +29,7 @@ LEAST_SECONDS_FOR_HINT = 20
 
 
 class Journal:
-    """Writes `metrics.jsonl` and `timings.jsonl` on every disk of the job."""
+    """Writes the records of stages and of updates on every disk of the job."""
 
     def __init__(self, runtime: Runtime, hparams: Mapping[str, Any]) -> None:
         job, options, _, _ = runtime
@@ -37,38 +39,58 @@ class Journal:
             self.folder = Path(given, "debug" * options.debug)
         self.loggers: Sequence[Logger] = hparams.get("loggers") or () if job.rank == 0 else ()
         self._disks: Disks | None = None
-        self._lines: dict[str, list[Record]] = {METRICS: [], TIMINGS: []}
+        # As text, so that writing a file again doesn't encode thousands of records again.
+        self._lines: dict[str, list[str]] = {METRICS: [], TIMINGS: []}
+        self._step_files: dict[str, StepFile] = {}  # Those that this rank appends to.
         self._hints = dict(HINTS)
 
     @contextmanager
-    def open(self, history: list[Record] | None) -> Iterator[None]:
-        """Records beyond `history` were lost with the last attempt. None keeps them all."""
+    def open(
+        self, history: list[Record] | None, optimizer_step: int | None = None
+    ) -> Iterator[None]:
+        """Drop what the last attempt recorded beyond `history` and that update. A collective.
+
+        Without a history, as for a test, everything is kept.
+        """
         if self.folder and not self._disks:
             active = RunFolder.active
             self._disks = active.disks if active else find_disks(self.folder)
             own = {name: self._read(name) for name in self._lines}
-            self._lines = self.job.broadcast("reading the scores", own)
+            # A disk may have been wiped since the last attempt.
+            by_rank = self.job.gather("counting the scores", sum(map(len, own.values())))
+            self._lines = self.job.broadcast("reading the scores", own, by_rank.index(max(by_rank)))
         if history is not None:
             if RunFolder.active:
                 RunFolder.active.accept_settings()
-            stages = {(record["stage"], record["epoch"]) for record in history}
-            timings = [t for t in self._lines[TIMINGS] if (t["stage"], t["epoch"]) in stages]
-            self._lines = {METRICS: list(history), TIMINGS: timings}
-            self._write()
+            self._restore_stages(history)
+            self._restore_updates(optimizer_step or 0)
         for each in self.loggers:
-            each.start(list(self._lines[METRICS]))
+            each.start(self._records(METRICS))
         try:
             yield
         finally:
             for each in self.loggers:
                 each.close()
 
+    def record_updates(self, records: list[Record], speed: Record | None) -> None:
+        """Append to `steps.jsonl` and `speed.jsonl`."""
+        if self._step_files:
+            with self._naming_the_disk():
+                self._step_files[STEPS].append(records)
+                self._step_files[SPEED].append([speed] if speed else [])
+
+    def sync(self) -> None:
+        """Make the recorded updates durable, so that no checkpoint is ahead of them."""
+        with self._naming_the_disk():
+            for file in self._step_files.values():
+                file.sync()
+
     def record(self, record: Record, timing: Record, split: str | None) -> None:
-        place = {"stage": record["stage"], "epoch": record["epoch"]}
-        scores = scores_text(record)
+        scores = scores_text({key: value for key, value in record.items() if key != "split"})
         record = record | ({"split": split} if split else {})
-        self._lines[METRICS].append(record)
-        self._lines[TIMINGS].append(place | timing)
+        place = {key: record[key] for key in PLACE if key in record}
+        self._lines[METRICS].append(_line(record))
+        self._lines[TIMINGS].append(_line(place | timing))
         self._write()
         for each in self.loggers:
             each.log(dict(record))
@@ -85,19 +107,36 @@ class Journal:
             with self._naming_the_disk():
                 RunFolder.active.update_status(**fields)
 
-    def _read(self, name: str) -> list[Record]:
+    def _restore_stages(self, history: list[Record]) -> None:
+        places = {_place(record) for record in history}
+        # Timings of earlier releases say only the stage and the epoch.
+        places |= {(stage, epoch, None, None) for stage, epoch, _, _ in places}
+        timings = [timing for timing in self._records(TIMINGS) if _place(timing) in places]
+        self._lines = {METRICS: list(map(_line, history)), TIMINGS: list(map(_line, timings))}
+        self._write()
+
+    def _restore_updates(self, optimizer_step: int) -> None:
+        if self._disks and not (RunFolder.active and RunFolder.active.is_only_scored):
+            files = {name: StepFile(self._disks.folder / name) for name in (STEPS, SPEED)}
+            for file in files.values():
+                file.restore(self._disks, optimizer_step)
+            self._step_files = files if self._disks.is_writer else {}
+
+    def _records(self, name: str) -> list[Record]:
+        return [json.loads(line) for line in self._lines[name]]
+
+    def _read(self, name: str) -> list[str]:
         assert self.folder
         with suppress(OSError, ValueError):
             text = (self.folder / name).read_text(encoding="utf-8")
-            return [json.loads(line) for line in text.splitlines()]
+            return [_line(json.loads(line)) for line in text.splitlines()]
         return []
 
     def _write(self) -> None:
         if self._disks and self._disks.is_writer:
             with self._naming_the_disk():
-                for name, records in self._lines.items():
-                    text = "".join(json.dumps(record) + "\n" for record in records)
-                    write_text(self._disks.folder / name, text)
+                for name, lines in self._lines.items():
+                    write_text(self._disks.folder / name, "".join(lines))
 
     @contextmanager
     def _naming_the_disk(self) -> Iterator[None]:
@@ -109,9 +148,18 @@ class Journal:
 
 
 def title_of(stage: str, epoch: int | None, split: str | None) -> str:
-    if stage != "test":
-        return f"Epoch {epoch} {stage}"
-    return f"Final {split}" if split else "Test"
+    if (stage, split) == ("test", "valid"):
+        return "Final valid"
+    title = "Test" if stage == "test" else f"Epoch {epoch} {stage}"
+    return f"{title} {split}" if split else title
+
+
+def _line(record: Record) -> str:
+    return json.dumps(record) + "\n"
+
+
+def _place(record: Record) -> tuple[Any, ...]:
+    return tuple(record.get(key) for key in PLACE)
 
 
 def _pace(timing: Record, with_shares: bool) -> str:

@@ -80,7 +80,8 @@ class Trainer:
                 saver.record_run(self.brain.hparams, loaders, 1 if schedules.by_epoch else updates)
             if resuming:
                 self._resume(resuming, first_epoch, not triggers.reason_to_end(self.progress))
-            stack.enter_context(self.journal.open(self.progress.history))
+            history, step = self.progress.history, self.progress.optimizer_step
+            stack.enter_context(self.journal.open(history, step))
             after_step = stack.enter_context(profiling(self.journal.folder, self.runtime))
             self.has_trained = True
             parts = self.progress, self.stages, self.steps, self.requests, saver, self.journal
