@@ -19,6 +19,7 @@ from motet.utils.watchdog.clock import AwakeClock
 from motet.utils.watchdog.status import SharedStatus
 
 GRACE_SECONDS = 3.0
+LOOK_SECONDS = 0.25
 # Has a rank write out its stack, even if it holds the GIL. Few programs have a use for this one.
 STACK_SIGNAL = signal.SIGURG if os.name == "posix" else 0
 
@@ -37,10 +38,12 @@ class Monitor:
             if verdict := self.find_stall():
                 self.end_rank(verdict)
                 return
-            time.sleep(0.25)
+            time.sleep(LOOK_SECONDS)
 
     def find_stall(self) -> JobVerdict | None:
-        work, now = self.status.work(), self.clock()
+        if (now := self.clock()) - self._last_look < LOOK_SECONDS:
+            return None
+        work = self.status.work()
         if work != self._work:
             self._work, self._worked, self._waited = work, 0.0, 0.0
         elif work.timeout and not self.rank_is_frozen():
