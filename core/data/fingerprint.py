@@ -29,6 +29,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from motet.utils.internals import forward_hooks
+
 PLAIN = str | bytes | int | float | Path | np.generic | torch.dtype | None
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 PACKAGES = re.compile(r"\b(site|dist)-packages\b")
@@ -235,7 +237,7 @@ def _contents(module: torch.nn.Module) -> list[Any]:
     return [
         dict(module.named_children()),
         dict(module.named_parameters(recurse=False)) | dict(module.named_buffers(recurse=False)),
-        [*module._forward_pre_hooks.values(), *module._forward_hooks.values()],
+        forward_hooks(module),
         getattr(module, "code", None) if isinstance(module, torch.jit.ScriptModule) else None,
     ]
 

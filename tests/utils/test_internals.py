@@ -30,6 +30,9 @@ def test_the_attributes_of_modules():
     internals.copy_module_versions(norm.state_dict(), state)
     assert vars(state) == vars(norm.state_dict())
     assert internals.uncompiled(torch.compile(norm, backend="eager")) is norm
+    norm.register_forward_hook(max)
+    norm.register_forward_pre_hook(min)
+    assert internals.forward_hooks(norm) == [min, max]
 
 
 def test_persistent_workers_are_stopped():
