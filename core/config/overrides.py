@@ -31,6 +31,8 @@ LOADER_SETTINGS = (
     "multiprocessing_context",
     "prefetch_factor",
 )
+# A loader takes these too, but other mappings may well have such keys.
+CURRICULUM_SETTINGS = ("min_seconds", "max_seconds", "weights", "plan")
 BOOLEANS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
     ["false", "no", "off", "0"], False
 )
@@ -153,7 +155,7 @@ def _accepts(parent: Node, keys: Keys, may_add: bool) -> bool:
 
 def _known_keys(mapping: Node) -> list[str]:
     is_loader = any(key in mapping.entries for key in LOADER_SETTINGS)
-    return [*mapping.entries, *(LOADER_SETTINGS if is_loader else ())]
+    return [*mapping.entries, *(LOADER_SETTINGS + CURRICULUM_SETTINGS if is_loader else ())]
 
 
 def _no_such_key(parent: Node, keys: Keys, cause: str) -> InputError:

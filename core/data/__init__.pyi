@@ -10,4 +10,6 @@ from .manifests.write import write_manifest as write_manifest
 from .mixing import mix as mix
 from .pipeline import provides as provides
 from .pipeline import takes as takes
+from .samplers import GroupWeights as GroupWeights
+from .samplers import SpeakerBatches as SpeakerBatches
 from .split import split_by_speaker as split_by_speaker

@@ -5,9 +5,10 @@ and none to bring up to date when an epoch begins.
 """
 
 import logging
+import math
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from multiprocessing import resource_tracker
 from typing import Any
@@ -17,9 +18,11 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from motet.core.agreement import require_same
 from motet.core.data.audio import AudioError
 from motet.core.data.batch import PaddedBatch
-from motet.core.data.plan import Plan, cut, plan_epoch, share_of
+from motet.core.data.plan import Plan, cut, share_of
+from motet.core.data.planner import PURITY, Planner, PlanSettings
 from motet.core.runtime import Runtime
 from motet.utils.ending import ending
 from motet.utils.errors import InputError, JobError, MotetError, did_you_mean
@@ -33,13 +36,9 @@ GPU_WORKERS = 4
 
 
 @dataclass(frozen=True)
-class LoaderSettings:
+class LoaderSettings(PlanSettings):
     """What `train_loader_kwargs` and the like may hold."""
 
-    batch_size: int | None = None
-    batch_seconds: float | None = None
-    shuffle: bool = True
-    drop_last: bool = False
     num_workers: int | None = None
     prefetch_factor: int | None = None
     persistent_workers: bool = True
@@ -55,8 +54,8 @@ class LoaderSettings:
             if key in ("sampler", "batch_sampler"):
                 raise InputError(
                     f"The loader takes no {key}: Brain plans the batches, so that they can be "
-                    "shared out and resumed. Use batch_size or batch_seconds, and the dataset's "
-                    "`balanced` or `filtered_sorted`."
+                    "shared out and resumed. Use batch_size or batch_seconds, with `weights` or "
+                    "`max_seconds`, or give a `plan`: a function from seed and epoch to batches."
                 )
             if key not in known:
                 raise InputError(f"The loader has no setting '{key}'.{did_you_mean(key, known)}")
@@ -83,7 +82,7 @@ class Share:
 
 
 class Loader:
-    """Plans each epoch of a dataset, and loads this rank's shares of it."""
+    """Loads this rank's shares of the batches that its planner decides on."""
 
     def __init__(
         self, dataset: Any, settings: Mapping[str, Any] | None, training: bool, runtime: Runtime
@@ -91,31 +90,20 @@ class Loader:
         _check_dataset(dataset)
         self.dataset, self.settings, self.training = dataset, LoaderSettings.of(settings), training
         self.job, self.options, self.device, self.seed = runtime
-        self.has_durations = hasattr(dataset, "durations")
-        if self.settings.batch_seconds and not self.has_durations:
-            raise InputError("batch_seconds needs a dataset with durations. Use batch_size.")
-        self.durations = dataset.durations if self.has_durations else np.ones(len(dataset))
+        accumulation = self.options.grad_accumulation_factor
+        self.planner = Planner(dataset, self.settings, training, self.seed, accumulation)
+        self.has_durations, self.durations = self.planner.has_durations, self.planner.durations
         # Workers keep a GPU fed. On a CPU they would only take cores from the model.
         usual_workers = 0 if self.device.type != "cuda" else min(GPU_WORKERS, usable_cores() - 1)
         asked = self.settings.num_workers
         self.num_workers = usual_workers if asked is None else asked
         self._sampler = _Sampler()
         self._loader: DataLoader[Share] | None = None
-        self._planned: tuple[int, Plan] | None = None
+        self._begun: int | None = None
 
     @property
     def batching(self) -> dict[str, Any]:
-        """With the data and the epoch, this decides the plan."""
-        factor = self.options.grad_accumulation_factor if self.training else 1
-        seconds = self.settings.batch_seconds
-        size = self.settings.batch_size if seconds or self.settings.batch_size is not None else 1
-        return {
-            "batch_size": size and size * factor,
-            "batch_seconds": seconds and seconds * factor,
-            "shuffle": self.training and self.settings.shuffle,
-            "drop_last": self.training and self.settings.drop_last,
-            "seed": self.seed,
-        }
+        return self.planner.batching
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -126,13 +114,41 @@ class Loader:
         }
 
     def batch_text(self, ranks: int) -> str:
+        if self.planner.settings.plan is not None:
+            return "what the plan says" if ranks == 1 else f"1/{ranks} of it"
         limits = {"utterances": self.batching["batch_size"], "s": self.batching["batch_seconds"]}
         return " or ".join(f"{limit / ranks:.4g} {unit}" for unit, limit in limits.items() if limit)
 
     def count(self, epoch: int) -> int:
         """The epoch's batches."""
-        count = len(self._plan(epoch))
-        return min(count, self.options.debug_batches) if self.options.debug else count
+        return self._taken(len(self._plan(epoch)))
+
+    def full_count(self, epoch: int) -> int:
+        """The epoch's batches without a curriculum."""
+        return self._taken(self.planner.full_length(epoch))
+
+    def total_steps(self, epochs: Sequence[int]) -> int:
+        """The batches of all epochs, up to `optimizer_step_limit`. Every rank calls this.
+
+        Custom plans are all made here, so that a bad one stops the run before its first step.
+        """
+        total, limit = 0, self.options.optimizer_step_limit or math.inf
+        if not self.planner.is_custom:
+            return int(min(self.count(epochs[0]) * len(epochs), limit)) if epochs else 0
+        for length in self.planner.lengths(epochs):
+            if (total := total + self._taken(length)) >= limit:
+                break
+        self._require_same_plans(list(self.planner.fingerprints))
+        return int(min(total, limit))
+
+    def begin(self, epoch: int) -> str:
+        """The fingerprint of the epoch's plan, or "" if it isn't custom. Every rank calls this."""
+        if self.planner.is_custom and self._begun != epoch:
+            self._begun, plan = epoch, self._plan(epoch)
+            self._require_same_plans([epoch])
+            sizes = len(plan), np.count_nonzero(np.bincount(plan.rows)), len(self.dataset)
+            logger.info("Epoch %d has %d batches, from %d of the %d utterances.", epoch, *sizes)
+        return self.planner.fingerprints.get(epoch, "")
 
     def shares(self, epoch: int, start: int) -> Iterator[Share]:
         """A share for each step from batch `start` on. An evaluation step takes a batch a rank."""
@@ -151,12 +167,14 @@ class Loader:
         self._loader = None
 
     def _plan(self, epoch: int) -> Plan:
-        epoch = epoch if self.training else 0
-        if self._planned is None or self._planned[0] != epoch:
-            weights = getattr(self.dataset, "weights", None) if self.training else None
-            plan = plan_epoch(self.durations, weights=weights, epoch=epoch, **self.batching)
-            self._planned = epoch, plan
-        return self._planned[1]
+        return self.planner.plan(epoch if self.training else 0)
+
+    def _taken(self, batches: int) -> int:
+        return min(batches, self.options.debug_batches) if self.options.debug else batches
+
+    def _require_same_plans(self, epochs: list[int]) -> None:
+        plans = {f"the plan of epoch {epoch}": self.planner.fingerprints[epoch] for epoch in epochs}
+        require_same(self.job, "batches", plans, PURITY)
 
     def _planned_shares(self, epoch: int, start: int) -> Iterator[Share]:
         plan, count, job = self._plan(epoch), self.count(epoch), self.job
@@ -169,7 +187,7 @@ class Loader:
                 index, everyones = first + job.rank, np.concatenate(dealt)
                 rows = dealt[job.rank] if job.rank < len(dealt) else everyones[:0]
             size, most = self.options.micro_batch_size, self.options.micro_batch_seconds
-            least = self.options.grad_accumulation_factor if self.training else 1
+            least = self.planner.accumulation
             pieces = cut(rows, self.durations, size=size, seconds=most, pieces=least)
             seconds = float(self.durations[everyones].sum()) if self.has_durations else 0.0
             yield Share(index, epoch if self.training else None, pieces, len(everyones), seconds)
@@ -217,7 +235,9 @@ class _Reader:
     """Loads a share, in a worker or in the rank itself."""
 
     def __init__(self, loader: Loader) -> None:
-        self.dataset, self.seed, self.settings = loader.dataset, loader.seed, loader.settings
+        self.dataset, self.seed = loader.dataset, loader.seed
+        self.settings = replace(loader.settings, **vars(PlanSettings()))  # Workers don't plan.
+        self.repeats_rows = loader.planner.repeats_rows
         self.skips_bad_audio = loader.options.on_bad_audio == "skip"
         self.deterministic = loader.options.deterministic
         self.rank, self.rank_pid = loader.job.rank, os.getpid()
@@ -243,9 +263,9 @@ class _Reader:
 
     def _read(self, share: Share, row: int, repeat: int) -> Any:
         id = self._id_of(row)
-        # Weighted sampling draws a row many times in an epoch, and each should be augmented anew.
-        again = (share.index, repeat) if getattr(self.dataset, "weights", None) is not None else ()
-        seed_host(self.seed, "data", share.epoch, id, *(again if share.epoch is not None else ()))
+        # A row that is drawn many times in an epoch should be augmented anew each time.
+        again = (share.index, repeat) if self.repeats_rows else ()
+        seed_host(self.seed, "data", share.epoch, id, *again)
         try:
             return self.dataset[row]
         except AudioError as error:

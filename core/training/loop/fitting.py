@@ -45,6 +45,9 @@ class FitLoop:
         while not (reason := self.triggers.reason_to_end(self.progress)):
             self.epoch = counter.current = epochs[self.progress.epochs_done]
             self._report_status(self.epoch)
+            plan = self.loaders[Stage.TRAIN].begin(self.epoch)
+            if self.saver:
+                self.saver.setup.plan = plan
             self._train()
             self._validate()
             self._after_validation()

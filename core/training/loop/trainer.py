@@ -1,7 +1,6 @@
 """Builds the parts that train and evaluate a Brain, and starts its `fit` and `evaluate`."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -72,12 +71,15 @@ class Trainer:
             if options.init_from and not resuming:
                 transfer_weights(self.brain.modules, options.init_from)
             first_epoch = epochs[0] if epochs else 1
-            updates = loaders[Stage.TRAIN].count(first_epoch)
-            schedules = self._call_on_fit_start(len(epochs), updates)
+            updates = loaders[Stage.TRAIN].full_count(first_epoch)
+            steps = loaders[Stage.TRAIN].total_steps(epochs)
+            schedules = self._call_on_fit_start(len(epochs), steps)
             self._introduce(loaders[Stage.TRAIN], updates)
             triggers = Triggers(options, len(epochs), self.state.ranking)
             if saver:
                 saver.record_run(self.brain.hparams, loaders, 1 if schedules.by_epoch else updates)
+                if self.progress.train_batch and self.progress.epochs_done < len(epochs):
+                    saver.setup.plan = loaders[Stage.TRAIN].begin(epochs[self.progress.epochs_done])
             if resuming:
                 self._resume(resuming, first_epoch, not triggers.reason_to_end(self.progress))
             history, step = self.progress.history, self.progress.optimizer_step
@@ -106,13 +108,12 @@ class Trainer:
                     record = self.stages.end(Stage.TEST, None, shown, place)
         return record, self.state.stage_loss.summarize()
 
-    def _call_on_fit_start(self, epochs: int, updates_an_epoch: int) -> Schedules:
+    def _call_on_fit_start(self, epochs: int, steps: int) -> Schedules:
         brain, state = self.brain, self.state
         brain.optimizers_dict, brain.schedulers = {}, {}
         self.stages.call(brain.on_fit_start)
         if not state.found.optimizers:  # An on_fit_start that didn't call super's.
             self.stages.call(brain.init_optimizers)
-        steps = int(min(updates_an_epoch * epochs, self.options.optimizer_step_limit or math.inf))
         kinds, interval = brain.scheduler_class, brain.scheduler_interval
         schedules = Schedules(state.found.optimizers, kinds, interval, steps, epochs, state.ranking)
         brain.schedulers.update(schedules.schedulers)

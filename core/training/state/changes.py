@@ -64,6 +64,15 @@ class Changes:
             )
         return bool(was != now)
 
+    def compare_plan(self) -> bool:
+        """Returns whether the epoch that is half done has another custom plan now."""
+        if differs := self.before.plan != self.now.plan:
+            self.conflicts.append(
+                "the plan of an epoch that is half done has changed (are the loader's plan, "
+                "weights and limits on duration as before, and pure functions of seed and epoch?)"
+            )
+        return differs
+
     def compare_names(self, before: Collection[str], now: Collection[str]) -> None:
         self.conflicts += [f"{name} is gone" for name in before if name not in now]
         self.conflicts += [f"{name} is new" for name in now if name not in before]

@@ -46,11 +46,12 @@ class Resuming:
         changes.compare_tokenizers()
         is_mid_epoch = progress.train_batch > 0
         training_differs = changes.compare_data("training", must_keep_batches=is_mid_epoch)
+        must_begin_again = is_mid_epoch and (training_differs or changes.compare_plan())
         validation_differs = changes.compare_data("validation", must_keep_batches=False)
         self._compare_objects()
         changes.stop_unless_accepted(self.runtime, self.stored.folder, has_training_left)
 
-        if is_mid_epoch and training_differs:
+        if must_begin_again:
             self._begin_stage_again(Stage.TRAIN)
             progress.train_batch = 0
         if validation_differs or self._has_late_metrics():

@@ -28,6 +28,7 @@ class Setup:
     settings: dict[str, Any] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)  # By split, as is `batching`.
     batching: dict[str, Any] = field(default_factory=dict)
+    plan: str = ""  # The fingerprint of the present epoch's plan, if that is custom.
     schedule_steps_an_epoch: int = 1
     fingerprints: dict[str, str] = field(default_factory=dict)
     classes: dict[str, str] = field(default_factory=dict)
