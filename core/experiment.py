@@ -16,11 +16,10 @@ import torch
 from motet.core.agreement import comparable_settings, require_same
 from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
-from motet.core.config.document import Document
 from motet.core.config.recipe import read_document
 from motet.core.options import RunOptions
 from motet.core.runs.contents import ENVIRONMENT, STATUS, has_checkpoints, has_progress, read_object
-from motet.core.runs.defaults import is_shipped, stored_defaults, with_new_keys
+from motet.core.runs.defaults import Defaults, is_shipped, stored_defaults, with_new_keys
 from motet.core.runs.folder import RunFolder
 from motet.utils import launch
 from motet.utils.distributed.devices import choose_device
@@ -67,7 +66,8 @@ def start_experiment(
     defaults = None
     if job.agree("finding the recipe", is_shipped(recipe.path))[0]:
         defaults = _defaults_for(job, recipe, arguments, begins_anew=restart or options.debug)
-        current, (recipe, options) = recipe, read_command_line(arguments, recipe.path, defaults)
+        current = recipe
+        recipe, options = read_command_line(arguments, recipe.path, defaults.document)
         if has_progress(path := _output_folder(current)) and _output_folder(recipe) != path:
             recipe = recipe.with_overrides({"output_folder": str(path)})  # It was moved here.
         if kept := _changed_keys(recipe.settings, current.settings):
@@ -93,18 +93,20 @@ def start_experiment(
     hparams = {"recipe": recipe, **recipe.build()}
     environment = _environment(recipe, options, job, device)
     if defaults:
-        environment["defaults"] = defaults.text
+        if defaults.epochs and hparams.get("epochs") is None:
+            hparams["epochs"] = defaults.epochs
+        environment["defaults"] = defaults.document.text
     folder.record_settings(recipe.text, environment)
     return hparams, options
 
 
-def _defaults_for(job: Job, recipe: Recipe, arguments: list[str], begins_anew: bool) -> Document:
+def _defaults_for(job: Job, recipe: Recipe, arguments: list[str], begins_anew: bool) -> Defaults:
     """The shipped YAML, as it was when the run began. Any node may hold the only record of that."""
     current = read_document(recipe.path)
     own = None if begins_anew else stored_defaults(_output_folder(recipe), recipe.path, arguments)
     if stored := next(filter(None, job.gather("reading the run's defaults", own)), None):
-        return with_new_keys(Document.from_text(stored, recipe.path), current, arguments)
-    return current
+        return Defaults(with_new_keys(stored.document, current, arguments), stored.epochs)
+    return Defaults(current)
 
 
 def _only_tests_other_data(recipe: Recipe, options: RunOptions) -> bool:

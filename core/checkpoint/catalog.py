@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,11 +44,16 @@ def goal_of(min_key: str | None, max_key: str | None) -> Goal | None:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The scores by which checkpoints compete, and how many winners are kept for each."""
+    """Which checkpoints are kept: `keep` winners for each score, and every n-th epoch's.
+
+    `model_version` counts the accepted changes of the model. Only the latest version competes.
+    """
 
     min_keys: list[str] = field(default_factory=list)
     max_keys: list[str] = field(default_factory=list)
     keep: int = 1
+    every: int | None = None
+    model_version: int = 0
 
     @property
     def goals(self) -> list[Goal]:
@@ -67,6 +73,8 @@ class Ranking:
             list(dict.fromkeys(self.min_keys + other.min_keys)),
             list(dict.fromkeys(self.max_keys + other.max_keys)),
             max(self.keep, other.keep),
+            self.every or other.every,
+            max(self.model_version, other.model_version),
         )
 
 
@@ -129,7 +137,7 @@ def committed_in(folder: Path) -> list[Path]:
 
 
 def unfinished_in(folder: Path) -> list[Path]:
-    """Those on their way in or out, oldest first."""
+    """Checkpoint folders that are half written or half deleted, oldest first."""
     return sorted(folder.glob(".tmp-*ckpt-*"), key=lambda path: order_of(path.name))
 
 
@@ -148,6 +156,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if stored_checksum != _checksum(fields):
         raise DamagedError(f"{MANIFEST} fails its checksum")
     del fields["format"], fields["layout"]
+    if "every" not in fields["ranking"]:
+        fields["ranking"]["every"] = _keep_every_in_recipe(path)
     return Checkpoint(path=path, **{**fields, "ranking": Ranking(**fields["ranking"])})
 
 
@@ -167,8 +177,9 @@ def is_score(value: Any) -> bool:
 
 
 def best_first(checkpoints: Iterable[Checkpoint], goal: Goal) -> list[Checkpoint]:
-    """Those that have the score. Of equal scores the later wins, since it has trained longer."""
-    scored = [c for c in checkpoints if is_score(c.meta.get(goal.key))]
+    """Those of the present model that have the score. Of equal scores the later wins."""
+    latest = _by_model_version(checkpoints)[-1:]
+    scored = [c for version in latest for c in version if is_score(c.meta.get(goal.key))]
     scored.sort(key=lambda c: c.order)
     # A stale disk may bring back an epoch that was since done again.
     distinct = {(c.meta.get("epoch"), c.meta.get("optimizer_step", c.order)): c for c in scored}
@@ -182,17 +193,43 @@ def preferred_first(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     return best + [c for c in reversed(checkpoints) if c not in best]
 
 
-def worth_keeping(
-    checkpoints: list[Checkpoint], ranking: Ranking, every: int | None
-) -> list[Checkpoint]:
+def worth_keeping(checkpoints: list[Checkpoint], ranking: Ranking) -> list[Checkpoint]:
     kept = checkpoints[-NEWEST_KEPT:] + [c for c in checkpoints if c.is_from_fit][-NEWEST_KEPT:]
-    for goal in ranking.goals_among(checkpoints):
-        kept += best_first(checkpoints, goal)[: ranking.keep]
+    for version in _by_model_version(checkpoints):
+        for goal in ranking.goals_among(version):
+            kept += best_first(version, goal)[: ranking.keep]
 
-    def is_milestone(meta: dict[str, Any]) -> bool:
-        return bool(every and meta.get("end_of_epoch") and meta.get("epoch", 1) % every == 0)
+    def is_milestone(checkpoint: Checkpoint) -> bool:
+        """By the present interval, or by the one that it was saved under."""
+        meta, intervals = checkpoint.meta, filter(None, [ranking.every, checkpoint.ranking.every])
+        is_due = any(meta.get("epoch", 1) % every == 0 for every in intervals)
+        return bool(meta.get("end_of_epoch")) and is_due
 
-    return [c for c in checkpoints if c in kept or c.meta.get("name") or is_milestone(c.meta)]
+    return [c for c in checkpoints if c in kept or c.meta.get("name") or is_milestone(c)]
+
+
+def has_users_files(path: Path) -> bool:
+    """Whether a checkpoint's folder is a link, or holds more than Motet put there."""
+    with suppress(DamagedError):
+        own = {MANIFEST, *read_checkpoint(path).files}
+        return path.is_symlink() or any(file.name not in own for file in path.glob("[!.]*"))
+    return False
+
+
+def _by_model_version(checkpoints: Iterable[Checkpoint]) -> list[list[Checkpoint]]:
+    versions: dict[int, list[Checkpoint]] = {}
+    for checkpoint in checkpoints:
+        versions.setdefault(checkpoint.ranking.model_version, []).append(checkpoint)
+    return [versions[number] for number in sorted(versions)]
+
+
+def _keep_every_in_recipe(checkpoint: Path) -> int | None:
+    """Release 0.1.0 recorded `keep_every` only among the recipe's settings."""
+    with suppress(OSError, ValueError, KeyError):
+        settings = json.loads((checkpoint / "state.json").read_bytes())["setup"]["settings"]
+        values = (value for key, value in settings.items() if key.endswith("keep_every"))
+        return next((value for value in values if isinstance(value, int)), None)
+    return None
 
 
 def _checksum(fields: dict[str, Any]) -> str:

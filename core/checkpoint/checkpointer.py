@@ -39,9 +39,10 @@ class Checkpointer:
         self.exclude = _as_list(exclude)
         self.recoverables: dict[str, Any] = {}
         self.add_recoverables(recoverables or {})
-        ranking = Ranking(_as_list(min_keys), _as_list(max_keys), _count("keep_best", keep_best))
+        best = _count("keep_best", keep_best)
         every = _count("keep_every", keep_every) if keep_every else None
-        self._manager = CheckpointManager(Path(checkpoints_dir), ranking, every)
+        ranking = Ranking(_as_list(min_keys), _as_list(max_keys), best, every)
+        self._manager = CheckpointManager(Path(checkpoints_dir), ranking)
 
     @property
     def checkpoints_dir(self) -> Path:

@@ -86,7 +86,7 @@ class DiskStore:
         """On this rank. Not a collective."""
         return bool(self._pending and self.disks.is_writer and not self._pending.written.done())
 
-    def commit(self, keep_every: int | None) -> None:
+    def commit(self) -> None:
         """Wait for the write, name it on every disk, and only then prune."""
         if (pending := self._pending) is None:
             return
@@ -100,7 +100,7 @@ class DiskStore:
         checkpoint = written[self.disks.writers[0]].on_disk(self.folder)
         self._whole.add(checkpoint.token)
         self.checkpoints = catalog.worth_keeping(
-            [*self.checkpoints, checkpoint], checkpoint.ranking, keep_every
+            [*self.checkpoints, checkpoint], checkpoint.ranking
         )
         self.disks.on_each("pruning checkpoints", self._prune)
 
@@ -214,7 +214,7 @@ class DiskStore:
         """A folder loses its name first, so that a half-deleted one never looks committed."""
         kept = {checkpoint.path.name for checkpoint in self.checkpoints}
         for path in catalog.committed_in(self.folder):
-            if path.name in kept:
+            if path.name in kept or catalog.has_users_files(path):
                 continue
             aside = path.with_name(f"damaged-{path.name}-{secrets.token_hex(2)}")
             path.rename(aside if path.name in self._damaged else temporary_name(path))

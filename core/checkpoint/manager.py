@@ -37,11 +37,10 @@ class Trainer(Protocol):
 
 @dataclass
 class CheckpointManager:
-    """Its methods are collectives."""
+    """Saves, ranks and chooses the checkpoints of one folder. Its methods are collectives."""
 
     folder: Path
     ranking: Ranking
-    keep_every: int | None
     trainer: Trainer | None = None
     begins_anew: bool = False  # Whether what the folder holds is yet to be set aside.
     _store: DiskStore | None = None
@@ -67,7 +66,7 @@ class CheckpointManager:
         self.store.start_save(contents, meta, self.ranking)
 
     def commit(self) -> None:
-        self.store.commit(self.keep_every)
+        self.store.commit()
 
     def choose(self, goal: Goal | None, count: int = 1) -> list[Checkpoint]:
         """The best that are whole, or else the newest. They are on every disk afterwards."""

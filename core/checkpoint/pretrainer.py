@@ -1,4 +1,4 @@
-"""Weights from elsewhere, as a starting point."""
+"""Starting from the weights of another run, an exported model or a file."""
 
 import logging
 import pickle
@@ -14,6 +14,10 @@ from torch import nn
 
 from motet.core.checkpoint import catalog
 from motet.core.checkpoint.contents import Stored
+from motet.core.checkpoint.origin import Origin
+from motet.core.checkpoint.vocabulary import Vocabulary, carry_layers
+from motet.core.runs.contents import is_same_file, where_set_aside
+from motet.core.runs.folder import RunFolder
 from motet.utils.distributed.job import current_job
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
@@ -30,12 +34,14 @@ class Transfer:
     reshaped: list[str] = field(default_factory=list)  # In both, with other shapes: left as new.
     skipped: list[str] = field(default_factory=list)  # Only in the module: left as new.
     unused: list[str] = field(default_factory=list)  # Only in the source.
+    by_token: list[str] = field(default_factory=list)  # Only the shared tokens' rows are loaded.
 
     def __str__(self) -> str:
         def some(names: list[str]) -> str:
             return f"{len(names)} ({', '.join(names[:4])}{', ...' * (len(names) > 4)})"
 
         notes = {
+            "rows kept only for the tokens or labels that both have": self.by_token,
             "reshaped, so left as new": self.reshaped,
             "skipped, since the source lacks them": self.skipped,
             "unused in the source": self.unused,
@@ -67,16 +73,30 @@ class Pretrainer:
         }
 
 
-def transfer_weights(module: nn.Module, source: PathLike, name: str = "") -> Transfer:
-    """A collective. `name` is the module's, in case the source holds several."""
+def transfer_weights(
+    module: nn.Module,
+    source: PathLike,
+    name: str = "",
+    vocabularies: Mapping[str, Vocabulary] | None = None,
+) -> Transfer:
+    """A collective. `name` is the module's, in case the source holds several.
+
+    `vocabularies` are the module's tokens or labels, which may be others than the source's.
+    """
     job, own = current_job(), module.state_dict()
     transfer = Transfer()
     if job.rank == 0:
-        weights = read_weights(Path(source))
+        source = find_weights(Path(source))
+        weights = read_weights(source)
         within = {
             k.removeprefix(f"{name}."): v for k, v in weights.items() if k.startswith(f"{name}.")
         }
         weights = max(within, weights, key=lambda candidate: len(candidate.keys() & own.keys()))
+        for key, new in (vocabularies or {}).items():
+            if (old := origin_of(source).vocabulary_for(key)) not in (None, new):
+                layers = carry_layers(weights, old or [], module, new)
+                weights |= layers
+                transfer.by_token += layers
         for key, tensor in own.items():
             if key not in weights:
                 transfer.skipped.append(key)
@@ -87,7 +107,7 @@ def transfer_weights(module: nn.Module, source: PathLike, name: str = "") -> Tra
         transfer.unused = [key for key in weights if key not in own]
         # A fixed table or a counter fits almost any model.
         learned = dict(module.named_parameters(remove_duplicate=False)) or own
-        if not learned.keys() & transfer.loaded:
+        if not learned.keys() & {*transfer.loaded} - {*transfer.by_token}:
             raise InputError(
                 f"Nothing in {source} fits {name or 'the model'}: {transfer}. "
                 "Check the path, and that the modules have the same names."
@@ -99,18 +119,43 @@ def transfer_weights(module: nn.Module, source: PathLike, name: str = "") -> Tra
     return transfer
 
 
+def find_weights(source: Path, checkpoints: Path | None = None) -> Path:
+    """The file, model folder or checkpoint that a path means. Of a run, that is its best.
+
+    It follows a `--restart` that has just moved this run, or its `checkpoints`, to `previous/N`.
+    """
+    places = [source]
+    if run := RunFolder.active:
+        places.append(where_set_aside(source, run.path) or source)
+        checkpoints = checkpoints or run.path / "checkpoints"
+    if checkpoints:
+        is_run = run and is_same_file(source, run.path)
+        places.append(where_set_aside(checkpoints if is_run else source, checkpoints) or source)
+    for place in places:
+        if place.is_dir() and (checkpoint := find_whole(place)):
+            return checkpoint.path
+        if place.is_file() or any(place.glob("*.safetensors")):
+            return place
+    raise InputError(
+        f"There are no weights at {source}. Give a run's folder, a checkpoint, an exported "
+        "model, or a safetensors or torch file."
+    )
+
+
+def origin_of(weights: Path) -> Origin:
+    """What the weights that `find_weights` has found were trained with, as far as it is known."""
+    if (weights / catalog.MANIFEST).exists():
+        return Origin.of_checkpoint(Stored(weights))
+    return Origin.of_model(weights.parent if weights.name == "model.safetensors" else weights)
+
+
 def read_weights(source: Path) -> dict[str, torch.Tensor]:
-    """Tensors by dotted name. Of a run, those of its best checkpoint."""
+    """The tensors that `find_weights` has found, by dotted name."""
     if source.is_file():
         return _read_file(source)
-    if checkpoint := find_whole(source):
-        return module_weights(Stored(checkpoint.path))
+    if (source / catalog.MANIFEST).exists():
+        return module_weights(Stored(source))
     files = sorted(source.glob("*.safetensors"))
-    if not files:
-        raise InputError(
-            f"There are no weights at {source}. Give a run's folder, a checkpoint, an exported "
-            "model, or a safetensors or torch file."
-        )
     return {key: tensor for file in files for key, tensor in _read_file(file).items()}
 
 

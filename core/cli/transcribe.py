@@ -73,7 +73,8 @@ def _write_subtitles(args: argparse.Namespace, inputs: Inputs, folder: Path, for
     if folder.is_file():
         raise InputError(f"{folder} is a file. --output takes a folder, or a name with .{form}.")
     paths = {item.id: folder / f"{file_name(item.id)}.{form}" for item in inputs.items}
-    refuse_inputs(paths.values(), filter(Path.is_file, inputs.paths_read(args.model)))
+    files = (path for path in inputs.paths_read(args.model) if path.is_file())
+    refuse_inputs(paths.values(), files)
     written = WrittenFiles(folder)
     for name, transcript in _transcribe(args, inputs):
         try:

@@ -5,12 +5,15 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
+from motet.core.agreement import comparable_settings
+from motet.core.checkpoint.origin import Origin, module_settings
 from motet.core.config.document import Document
 from motet.core.config.recipe import Recipe
 from motet.core.inference.assets import asset
@@ -28,6 +31,7 @@ from motet.core.inference.replacing import new_model_folder
 from motet.core.inference.safety import UntrustedError, check_untrusted
 from motet.core.inference.weights import first_difference, save_weights
 from motet.core.nn.chain import takes_lengths
+from motet.core.runs.contents import has_checkpoints
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import as_json
 from motet.utils.distributed.disks import find_disks
@@ -69,6 +73,7 @@ def export_model(
         as_json(settings or {}, "settings"),
         as_json(scores or {}, "scores"),
         version("motet"),
+        trained_with=module_settings(comparable_settings(recipe.settings, None)) if recipe else {},
     )
     check_description(description, list(parts), "The model to export")
     for name, value in extras.items():
@@ -96,6 +101,8 @@ def export_model(
             if weights:
                 _check_rebuilds(blueprint, parts)
                 complete(fresh, description, parts.state_dict())
+            else:
+                _keep_other_draft(target, fresh)
         if weights:
             trust = " It needs trust_code=True, for classes or paths of yours." * needs_trust(
                 target
@@ -109,8 +116,17 @@ def complete(folder: Path, description: Description, state: Mapping[str, Tensor]
     """Add weights, scores and the card to a draft."""
     save_weights(state, folder / WEIGHTS)
     write_json(folder / DESCRIPTION, asdict(description))
-    count = sum({tensor.data_ptr(): tensor.numel() for tensor in state.values()}.values())
-    write_text(folder / CARD, model_card(description, count, needs_trust(folder)))
+    size = sum({tensor.data_ptr(): tensor.numel() for tensor in state.values()}.values())
+    write_text(folder / CARD, model_card(description, size, needs_trust(folder)))
+
+
+def _keep_other_draft(draft: Path, new: Path) -> None:
+    """Checkpoints from before a change of the model can only be exported with their own draft."""
+    is_used = (draft / DESCRIPTION).exists() and has_checkpoints(draft.parent)
+    if is_used and Origin.of_model(draft).differences(Origin.of_model(new)):
+        names = (draft.with_name(f"{draft.name}.{number}") for number in count(1))
+        copy = next(name for name in names if not name.exists())
+        shutil.copytree(draft, copy, ignore=shutil.ignore_patterns(".*"))
 
 
 def _check_rebuilds(blueprint: Blueprint, modules: nn.ModuleDict) -> None:

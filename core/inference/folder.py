@@ -31,18 +31,20 @@ class Description:
     scores: dict[str, Any] = field(default_factory=dict)
     motet_version: str = ""
     format: int = FORMAT
+    trained_with: dict[str, Any] = field(default_factory=dict)  # The recipe's model settings.
 
     @classmethod
     def read(cls, folder: Path) -> "Description":
         path = file_in(folder, DESCRIPTION)
         try:
-            stored = dict(json.loads(path.read_text(encoding="utf-8-sig")))
+            stored: dict[str, Any] = dict(json.loads(path.read_text(encoding="utf-8-sig")))
         except (ValueError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged: {error}.") from None
         if isinstance(version := stored.get("format"), int) and version > FORMAT:
             raise InputError(
                 f"{folder} has format {version}, and this Motet reads up to {FORMAT}. Upgrade it."
             )
+        stored.setdefault("trained_with", {})  # Release 0.1.0 didn't write it.
         for entry in fields(cls):
             value, kind = stored.get(entry.name), get_origin(entry.type) or entry.type
             names = value if isinstance(value, list) else []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from motet.core.checkpoint import catalog
 from motet.core.checkpoint.contents import Stored
+from motet.core.checkpoint.origin import Origin
 from motet.core.checkpoint.pretrainer import find_whole, module_weights
 from motet.core.config.document import Document
 from motet.core.inference.export import complete, needs_trust
@@ -26,11 +27,12 @@ def export_run(run: Path, target: Path, source: Path | None = None) -> catalog.C
             f"{run} has no {DRAFT}/, which says what to export. The ready Brains write it when "
             "training starts; a Brain of your own calls export_model(..., weights=False)."
         )
-    if target.resolve() == draft.resolve():
-        raise InputError(f"{draft} belongs to the run. Choose another folder.")
-    description, document = Description.read(draft), Document.read(file_in(draft, MODULES))
+    if any(target.resolve() == each.resolve() for each in (draft, *run.glob(f"{DRAFT}.[0-9]*"))):
+        raise InputError(f"{target} belongs to the run. Choose another folder.")
     if not (checkpoint := find_whole(source or run)):
         raise InputError(f"There is no checkpoint in {source or run} yet.")
+    draft = _draft_for(checkpoint.path, run)
+    description, document = Description.read(draft), Document.read(file_in(draft, MODULES))
     state = {
         key: tensor
         for key, tensor in module_weights(Stored(checkpoint.path)).items()
@@ -42,6 +44,21 @@ def export_run(run: Path, target: Path, source: Path | None = None) -> catalog.C
             raise InputError(f"{checkpoint.path} doesn't fit the run's modules: {difference}.")
     meta = {key: value for key, value in checkpoint.meta.items() if key != "end_of_epoch"}
     with new_model_folder(target) as fresh:
-        shutil.copytree(draft, fresh, dirs_exist_ok=True)
+        for file in filter(Path.is_file, draft.glob("[!.]*")):
+            shutil.copyfile(file, fresh / file.name)
         complete(fresh, replace(description, scores={"valid": meta}), state)
     return checkpoint
+
+
+def _draft_for(checkpoint: Path, run: Path) -> Path:
+    """The draft with the modules, tokenizer and labels that a checkpoint was trained with."""
+    trained = Origin.of_checkpoint(Stored(checkpoint))
+    drafts = [run / DRAFT, *sorted(run.glob(f"{DRAFT}.[0-9]*"), reverse=True)]
+    differences = [trained.differences(Origin.of_model(draft)) for draft in drafts]
+    if [] in differences:
+        return drafts[differences.index([])]
+    raise InputError(
+        f"{checkpoint} was trained with another model than {drafts[0]} describes: "
+        f"{differences[0][0]}. Export it from its own run, after starting that run once more with "
+        "its last command."
+    )

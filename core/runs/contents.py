@@ -95,12 +95,13 @@ def set_aside(folder: Path, paths: list[Path], copies: list[Path] | None = None)
     logger.info("Moved the earlier run to %s.", target)
 
 
-def where_set_aside(path: Path, within: Path) -> list[Path]:
-    """Where the last `--restart` of the folder `within` may have put `path`."""
-    path, within = path.resolve(), within.resolve()
-    if not path.is_relative_to(within):
-        return []
-    return [within / PREVIOUS / str(last_number(within / PREVIOUS)) / path.relative_to(within)]
+def where_set_aside(path: Path, folder: Path) -> Path | None:
+    """Where the last `set_aside` of `folder` would have put `path`, or the folder's own files."""
+    previous = folder / PREVIOUS / str(last_number(folder / PREVIOUS))
+    for parent in (path, *path.absolute().parents):
+        if is_same_file(parent, folder):
+            return previous / path.absolute().relative_to(parent.absolute())
+    return None
 
 
 def back_up(path: Path) -> None:

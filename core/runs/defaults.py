@@ -3,9 +3,9 @@
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from motet.core.config.document import Document
-from motet.core.config.nodes import Node
 from motet.core.runs.contents import (
     ENVIRONMENT,
     RECIPE,
@@ -16,12 +16,19 @@ from motet.core.runs.contents import (
 )
 
 
+class Defaults(NamedTuple):
+    """A recipe's YAML without flags, and the script's choice where that has `epochs: null`."""
+
+    document: Document
+    epochs: int | None = None
+
+
 def is_shipped(recipe: Path) -> bool:
     return os.environ.get(SHIPPED_RECIPE) == str(recipe)
 
 
-def stored_defaults(folder: Path, recipe: Path, arguments: Sequence[str]) -> str | None:
-    """The YAML's text when the run began that these arguments resume, if there is one."""
+def stored_defaults(folder: Path, recipe: Path, arguments: Sequence[str]) -> Defaults | None:
+    """Those of the run that these arguments resume, if there is one."""
     if has_progress(folder):
         return _defaults_of(folder, recipe)
     # The default seed is part of the default folder's name, and may be among what has changed.
@@ -33,7 +40,7 @@ def stored_defaults(folder: Path, recipe: Path, arguments: Sequence[str]) -> str
     return None
 
 
-def _defaults_of(folder: Path, recipe: Path) -> str | None:
+def _defaults_of(folder: Path, recipe: Path) -> Defaults | None:
     environment = read_object(folder / ENVIRONMENT)
     # Motet may be installed elsewhere now.
     named = {Path(word).parts[-3:] for word in environment.get("command", ())}
@@ -45,11 +52,9 @@ def _defaults_of(folder: Path, recipe: Path) -> str | None:
         document = Document.read(folder / RECIPE)
     else:
         return None
-    # `epochs: null` leaves the number to the script, whose default may have changed too.
-    epochs = read_object(folder / STATUS).get("epochs")
-    if epochs and environment["settings"].get("epochs", 0) is None:
-        document = document.replace(document.root.entries["epochs"], Node(epochs), "the run")
-    return document.text
+    was_left_to_script = environment["settings"].get("epochs", 0) is None
+    epochs = read_object(folder / STATUS).get("epochs") if was_left_to_script else None
+    return Defaults(document, epochs)
 
 
 def with_new_keys(stored: Document, current: Document, flags: Collection[str]) -> Document:

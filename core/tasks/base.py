@@ -119,11 +119,14 @@ class TaskBrain(Brain):
             find_disks(self.output_folder).on_each("checking the model's folder", check)
 
     def _write_draft(self) -> None:
-        """Checkpoints keep the draft that they began with: `fit` may yet refuse this start."""
+        """A run that resumes keeps its draft until `fit` has accepted what has changed."""
         draft = self.output_folder / DRAFT
+        write = partial(self.export, draft, weights=False)
         has_begun = bool(self.checkpointer and self.checkpointer.list_checkpoints())
-        if not all(gather(has_begun and draft.is_dir())):
-            self.export(draft, weights=False)
+        if any(gather(has_begun)) and not (self.run_opts.restart or self.run_opts.debug):
+            self._trainer.after_resume = write
+        else:
+            write()
 
     def export_parts(self) -> Mapping[str, Any]:
         """More arguments for `export_model`, such as its `assets`."""

@@ -53,6 +53,7 @@ class Progress:
     nonfinite_in_a_row: int = 0
     stop_requested_under: int | None = None  # The limit of epochs. Another limit lifts the stop.
     history: list[Record] = field(default_factory=list)
+    outdated_records: int = 0  # How many of the first are from before a change of the model.
 
     def __str__(self) -> str:
         step, epochs = f"at optimizer step {self.optimizer_step}", self.epochs_done
@@ -73,7 +74,8 @@ class Progress:
 
     @property
     def validations(self) -> list[Record]:
-        return [record for record in self.history if record["stage"] == Stage.VALID.value]
+        current = self.history[self.outdated_records :]
+        return [record for record in current if record["stage"] == Stage.VALID.value]
 
     def best(self, goal: Goal) -> list[Record]:
         """The validations that share the best score, oldest first."""
@@ -84,7 +86,7 @@ class Progress:
     def begin_fit(self, epochs_done: int) -> None:
         """A second `fit` goes on counting steps and scores."""
         fresh = Progress(epochs_done, optimizer_step=self.optimizer_step, history=self.history)
-        vars(self).update(vars(fresh))
+        vars(self).update(vars(fresh), outdated_records=self.outdated_records)
 
     def move_to(self, stage: Stage) -> None:
         self.stage, self.begun, self.valid_batch = stage, False, 0

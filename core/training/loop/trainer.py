@@ -7,7 +7,6 @@ from typing import Any
 
 from motet.core.agreement import require_same
 from motet.core.checkpoint.catalog import Goal
-from motet.core.checkpoint.pretrainer import transfer_weights
 from motet.core.data.loader import Loader
 from motet.core.optim.schedules import Schedules
 from motet.core.runs.journal import Journal
@@ -20,7 +19,7 @@ from motet.core.training.loop.stages import Stages
 from motet.core.training.loop.steps import Steps
 from motet.core.training.loop.triggers import Triggers
 from motet.core.training.position import EpochCounter, Progress, Stage
-from motet.core.training.state.best import load_best
+from motet.core.training.state.best import init_from, load_best
 from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.run_state import RunState
 from motet.core.training.state.saver import CheckpointSaver
@@ -43,6 +42,7 @@ class Trainer:
         self.brain, self.runtime = brain, runtime
         self.job, self.options, self.device, _ = runtime
         self.has_trained = self.is_busy = False
+        self.after_resume: Callable[[], None] = lambda: None  # Its changes are accepted by then.
         self.progress, self.requests = Progress(), Requests(runtime)
         self.parallelism = spread = (Replicated if self.job.size > 1 else Parallelism)(self.job)
         self.updater = Updater(runtime, spread, self.requests, self.progress)
@@ -69,7 +69,7 @@ class Trainer:
             stack.callback(self.updater.use, {})
             resuming = stack.enter_context(saver.training()) if saver else None
             if options.init_from and not resuming:
-                transfer_weights(self.brain.modules, options.init_from)
+                init_from(self.runtime, self.state)
             first_epoch = epochs[0] if epochs else 1
             updates = loaders[Stage.TRAIN].full_count(first_epoch)
             steps = loaders[Stage.TRAIN].total_steps(epochs)
@@ -77,7 +77,7 @@ class Trainer:
             self._introduce(loaders[Stage.TRAIN], updates)
             triggers = Triggers(options, len(epochs), self.state.ranking)
             if saver:
-                saver.record_run(self.brain.hparams, loaders, 1 if schedules.by_epoch else updates)
+                saver.record_run(loaders, 1 if schedules.by_epoch else updates)
                 if self.progress.train_batch and self.progress.epochs_done < len(epochs):
                     saver.setup.plan = loaders[Stage.TRAIN].begin(epochs[self.progress.epochs_done])
             if resuming:
@@ -130,6 +130,7 @@ class Trainer:
             self.saver.record_objects()
         resuming.check_changes(has_training_left)
         resuming.load()
+        self.after_resume()
         logger.info("Resuming from %s, %s.", resuming.name, self.progress)
         if self.options.init_from:
             logger.info("--init_from counts only at the start of a run, and this one is under way.")

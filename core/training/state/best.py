@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -13,14 +14,15 @@ from motet.core.checkpoint import states
 from motet.core.checkpoint.catalog import LOSS, Checkpoint, Goal, is_score
 from motet.core.checkpoint.contents import Stored
 from motet.core.checkpoint.manager import CheckpointManager
-from motet.core.checkpoint.pretrainer import MODULES, transfer_weights
+from motet.core.checkpoint.origin import SETUP, Origin
+from motet.core.checkpoint.pretrainer import MODULES, find_weights, origin_of, transfer_weights
 from motet.core.runs.records import Record
 from motet.core.runtime import Runtime
 from motet.core.training.state.changes import Changes
 from motet.core.training.state.run_state import RunState
-from motet.core.training.state.setup import SETUP, Setup
+from motet.core.training.state.setup import Setup
 from motet.core.training.step.parallelism import Parallelism
-from motet.utils.errors import InputError
+from motet.utils.errors import InputError, JobError
 from motet.utils.logs import ON_ALL_RANKS
 
 logger = logging.getLogger(__name__)
@@ -40,9 +42,10 @@ def load_best(
     if manager and not has_trained:
         manager.open()
     if manager and (chosen := _choose(manager, goal, count, progress.validations)):
+        chosen = _of_present_model(manager, chosen, state.origin())
         best, *others = (Stored(checkpoint.path) for checkpoint in chosen)
         objects = state.learned_objects()
-        _check_same_model(runtime, best, state.found.fingerprints, list(objects))
+        _check_same_model(runtime, best, state.origin(), list(objects))
         for name, target in (
             objects | ({} if has_trained else {"state": state.own["state"]})
         ).items():
@@ -52,7 +55,7 @@ def load_best(
                 parallelism.restore(best, name, target, edit)
         return {key: chosen[0].meta.get(key) for key in place}
     if options.init_from and not has_trained:
-        transfer_weights(state.modules, options.init_from)
+        init_from(runtime, state, will_train=False)
     elif options.test_only and manager:
         message = (
             f"--test_only found no checkpoint in {manager.folder}. "
@@ -60,6 +63,38 @@ def load_best(
         )
         runtime.job.raise_together(InputError(message))
     return place
+
+
+def init_from(runtime: Runtime, state: RunState, will_train: bool = True) -> None:
+    """Load the weights that `--init_from` names. Only rank 0 needs them on its disk."""
+    job, options, now = runtime.job, runtime.options, state.origin()
+    source, differences = Path(options.init_from or ""), []
+    if job.rank == 0:
+        source = find_weights(source, state.manager.folder if state.manager else None)
+        differences = origin_of(source).differences(now, of_one_recipe=False)
+    if not (will_train or options.accept_changes):
+        for difference in job.broadcast("checking the weights", differences):
+            message = (
+                f"The weights in {options.init_from} were trained with another model: "
+                f"{difference}. Undo that, or score them anyway with --accept_changes."
+            )
+            job.raise_together(JobError(message))
+    transfer_weights(state.modules, source, vocabularies=now.vocabularies)
+
+
+def _of_present_model(
+    manager: CheckpointManager, chosen: list[Checkpoint], now: Origin
+) -> list[Checkpoint]:
+    """Release 0.1.0 let checkpoints from before a change of the model compete with later ones."""
+
+    def fits(checkpoint: Checkpoint) -> bool:
+        return not Origin.of_checkpoint(Stored(checkpoint.path)).differences(now)
+
+    fitting = list(filter(fits, chosen)) or list(filter(fits, manager.choose(None)))
+    if fitting and fitting != chosen:
+        names = ", ".join(checkpoint.path.name for checkpoint in fitting)
+        logger.warning("The model was changed during training, so only %s can be used.", names)
+    return fitting or chosen
 
 
 def _choose(
@@ -87,16 +122,18 @@ def _choose(
     return chosen
 
 
-def _check_same_model(
-    runtime: Runtime, best: Stored, fingerprints: dict[str, str], names: list[str]
-) -> None:
+def _check_same_model(runtime: Runtime, best: Stored, now: Origin, names: list[str]) -> None:
     if SETUP in best:
-        changes = Changes(Setup(**best.read(SETUP)), Setup(fingerprints=fingerprints))
-        changes.compare_tokenizers()
+        present = Setup(now.settings, fingerprints=now.fingerprints)
+        changes = Changes(Setup(**best.read(SETUP)), present)
+        changes.compare_model()
         changes.compare_names(
             *([n for n in ns if n.startswith(MODULES)] for ns in (best.names, names))
         )
-        changes.stop_unless_accepted(runtime, best.folder)
+        # --test_only exports nothing, so it may try out other arguments. Other ids mean nothing.
+        has_same_ids = now.vocabularies.keys().isdisjoint(changes.changed_tokenizers())
+        may_differ = runtime.options.test_only and has_same_ids
+        changes.stop_unless_accepted(runtime, best.folder, has_training_left=may_differ)
 
 
 def _average(others: list[Stored], name: str, first: Any) -> Any:

@@ -7,11 +7,13 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from motet.core.agreement import PATH
+from motet.core.checkpoint.origin import changed_settings
+from motet.core.checkpoint.pretrainer import MODULES
 from motet.core.optim.schedules import advance
 from motet.core.runtime import Runtime
 from motet.core.training.state.setup import Settings, Setup, are_same, settings_of
@@ -32,6 +34,7 @@ class Changes:
         self.edits: dict[str, Settings] = {}
         self.conflicts: list[str] = []
         self.replaced: set[str] = set()  # Objects that the stored state is of no use to.
+        self.model_conflicts: list[str] = []  # Those that make the weights compute something else.
         self._optimizer_edits: list[str] = []
 
     def log_settings(self) -> None:
@@ -40,13 +43,27 @@ class Changes:
             if PATH not in (both := (before.get(key), now.get(key))):
                 logger.info("Changed since the checkpoint: %s was %s and is %s.", key, *both)
 
-    def compare_tokenizers(self) -> None:
-        for name, fingerprint in self.before.fingerprints.items():
-            if self.now.fingerprints.get(name, fingerprint) != fingerprint:
-                self.conflicts.append(
-                    f"{name} has changed, so the model's ids mean other things "
-                    "(are the training data and its flags as before?)"
-                )
+    def compare_model(self) -> None:
+        """Compare the modules' arguments, the tokenizers and the labels."""
+        self.model_conflicts += changed_settings(self.before.settings, self.now.settings)
+        self.model_conflicts += [
+            f"{name} has changed, so the model's ids mean other things "
+            "(are the training data and its flags as before?)"
+            for name in self.changed_tokenizers()
+        ]
+
+    def changed_tokenizers(self) -> list[str]:
+        before, now = self.before.fingerprints, self.now.fingerprints
+        return [name for name in before if now.get(name, before[name]) != before[name]]
+
+    def carry_layers(self, layers: Mapping[str, Tensor]) -> None:
+        """Load these in place of stored weights, by their full names, and drop their moments."""
+        for full_name, tensor in layers.items():
+            module, _, key = full_name.partition(".")
+            self.edits.setdefault(MODULES + module, {})[key] = tensor
+        carried = {MODULES + name for name in layers}
+        for group in chain(*self.before.parameters.values()):
+            group[:] = [f"old {name}" if name in carried else name for name in group]
 
     def compare_data(self, split: str, must_keep_batches: bool) -> bool:
         """Returns whether the split's batches are others now."""
@@ -74,8 +91,10 @@ class Changes:
         return differs
 
     def compare_names(self, before: Collection[str], now: Collection[str]) -> None:
-        self.conflicts += [f"{name} is gone" for name in before if name not in now]
-        self.conflicts += [f"{name} is new" for name in now if name not in before]
+        changes = [f"{name} is gone" for name in before if name not in now]
+        changes += [f"{name} is new" for name in now if name not in before]
+        for change in changes:
+            (self.model_conflicts if change.startswith(MODULES) else self.conflicts).append(change)
         self.replaced |= set(now) - set(before)
 
     def compare_object(self, name: str, target: Any, state: Any) -> None:
@@ -94,7 +113,7 @@ class Changes:
             if isinstance(target, nn.Module):
                 if not is_untouched:
                     continue  # It was only a first guess at something that is learned.
-                self.conflicts.append(f"the model has changed: {name} computes {key} otherwise")
+                self.model_conflicts.append(f"{name} computes {key} otherwise")
                 value = target.get_buffer(key).clone()
             elif isinstance(target, Optimizer):
                 self._optimizer_edits.append(change)
@@ -120,17 +139,21 @@ class Changes:
     def stop_unless_accepted(
         self, runtime: Runtime, checkpoint: Path, has_training_left: bool = True
     ) -> None:
+        """A change of the model can only be accepted if training will adapt the weights to it."""
         if self._optimizer_edits and not has_training_left:
             self.conflicts.append(f"{self._optimizer_edits[0]}, but no training is left for it")
-        if self.conflicts and not runtime.options.accept_changes:
-            lines = "".join(f"\n  {line}" for line in self.conflicts[:MOST_CONFLICTS_SHOWN])
+        conflicts = self.model_conflicts + self.conflicts
+        is_acceptable = has_training_left or not self.model_conflicts
+        if conflicts and not (is_acceptable and runtime.options.accept_changes):
+            lines = "".join(f"\n  {line}" for line in conflicts[:MOST_CONFLICTS_SHOWN])
+            how = "go on" if is_acceptable else "train it for more epochs"
             message = (
                 f"The run has changed since {checkpoint} was saved:{lines}\n"
-                "Undo the change; or go on with --accept_changes; or begin again with --restart "
+                f"Undo the change; or {how} with --accept_changes; or begin again with --restart "
                 "or another --output_folder, where --init_from can take over the weights."
             )
             runtime.job.raise_together(JobError(message))
-        for conflict in self.conflicts:
+        for conflict in conflicts:
             logger.warning("Going on although %s.", conflict, extra=ON_ALL_RANKS)
         for edit in self._optimizer_edits:
             logger.info("From here on, %s.", edit)

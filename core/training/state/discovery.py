@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from motet.core.checkpoint.states import is_metric, is_stateful, parameters_of
+from motet.core.checkpoint.vocabulary import Vocabulary, vocabulary_of
 from motet.utils.errors import InputError
 
 _ATOMS = (str, int, float, bytes, type(None), type, torch.Tensor)
@@ -23,6 +24,7 @@ class Discovered:
     stateful: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)  # Of tokenizers and the like.
+    vocabularies: dict[str, Vocabulary] = field(default_factory=dict)
     unreachable: dict[str, Any] = field(default_factory=dict)  # Its state is not in `state_dict`.
 
     @classmethod
@@ -49,6 +51,8 @@ class Discovered:
                     found.stateful[name] = value
                 elif hasattr(value, "fingerprint") and not hasattr(value, "__getitem__"):
                     found.fingerprints[name] = str(value.fingerprint)
+                    if vocabulary := vocabulary_of(value):
+                        found.vocabularies[name] = vocabulary
         return found
 
     @property

@@ -1,6 +1,7 @@
 """Brings a run's state to where a checkpoint left it."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,14 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from motet.core.checkpoint import states
 from motet.core.checkpoint.contents import Stored
+from motet.core.checkpoint.origin import SETUP, Origin
+from motet.core.checkpoint.pretrainer import module_weights
+from motet.core.checkpoint.vocabulary import carry_layers
 from motet.core.runtime import Runtime
 from motet.core.training.position import Stage
 from motet.core.training.state.changes import Changes
 from motet.core.training.state.run_state import RunState
-from motet.core.training.state.setup import SETUP, Setup
+from motet.core.training.state.setup import Setup
 from motet.core.training.step.parallelism import Parallelism
 from motet.utils.logs import ON_ALL_RANKS
 
@@ -43,7 +47,7 @@ class Resuming:
     def check_changes(self, has_training_left: bool) -> None:
         changes, progress = self.changes, self.progress
         changes.log_settings()
-        changes.compare_tokenizers()
+        changes.compare_model()
         is_mid_epoch = progress.train_batch > 0
         training_differs = changes.compare_data("training", must_keep_batches=is_mid_epoch)
         must_begin_again = is_mid_epoch and (training_differs or changes.compare_plan())
@@ -51,6 +55,8 @@ class Resuming:
         self._compare_objects()
         changes.stop_unless_accepted(self.runtime, self.stored.folder, has_training_left)
 
+        if changes.model_conflicts:
+            self._begin_model_version()
         if must_begin_again:
             self._begin_stage_again(Stage.TRAIN)
             progress.train_batch = 0
@@ -76,6 +82,21 @@ class Resuming:
             if isinstance(target, LRScheduler):
                 steps = self._read(name).get("last_epoch", 0) if name in self.stored else 0
                 changes.replay_schedule(name, name_of.get(id(target.optimizer), ""), target, steps)
+
+    def _begin_model_version(self) -> None:
+        """The earlier scores and checkpoints are of another model, and no longer compete."""
+        assert self.state.manager
+        ranking = self.state.manager.ranking
+        self.state.manager.ranking = replace(ranking, model_version=ranking.model_version + 1)
+        self.progress.outdated_records = len(self.progress.history)
+        self._begin_stage_again(Stage.VALID)
+        vocabularies = self.state.found.vocabularies
+        for name in filter(vocabularies.__contains__, self.changes.changed_tokenizers()):
+            # Where the old tokens are known to no node, all rows start anew.
+            own = Origin.of_checkpoint(self.stored).vocabularies.get(name, [])
+            old = max(self.job.gather("resuming", own), key=len)
+            weights, modules = module_weights(self.stored), self.state.modules
+            self.changes.carry_layers(carry_layers(weights, old, modules, vocabularies[name]))
 
     def _has_late_metrics(self) -> bool:
         """A replay of `on_stage_start` doesn't make these, so there is nothing to refill."""

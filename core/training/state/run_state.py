@@ -3,8 +3,10 @@
 from functools import cached_property
 from typing import Any
 
+from motet.core.agreement import comparable_settings
 from motet.core.checkpoint.catalog import Ranking
 from motet.core.checkpoint.checkpointer import manager_of
+from motet.core.checkpoint.origin import Origin
 from motet.core.checkpoint.states import short_name
 from motet.core.metrics import Mean
 from motet.core.training.hooks import Hooks
@@ -54,6 +56,12 @@ class RunState:
         self.own.setdefault("attributes", AddedAttributes(self._brain))
         added = {f"self.{name}" for name in self.own["attributes"].state_dict()}
         self.own["dials"] = ChangedValues(self._brain, added)
+
+    def origin(self) -> Origin:
+        """What the model is built with now."""
+        recipe = getattr(self._brain.hparams, "recipe", None)
+        settings = comparable_settings(getattr(recipe, "settings", {}), None)
+        return Origin(settings, self.found.fingerprints, self.found.vocabularies)
 
     def ranking(self) -> Ranking:
         return self.manager.ranking if self.manager else Ranking()

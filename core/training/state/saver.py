@@ -1,5 +1,6 @@
 """Saves a run's checkpoints, and checks that its state can be saved and resumed."""
 
+import json
 import logging
 import time
 from collections.abc import Iterator
@@ -8,17 +9,17 @@ from typing import Any
 
 from torch.optim import Optimizer
 
-from motet.core.agreement import comparable_settings
 from motet.core.checkpoint import states
 from motet.core.checkpoint.contents import Contents, Stored
 from motet.core.checkpoint.manager import SaveRequest
+from motet.core.checkpoint.origin import SETUP
 from motet.core.data.loader import Loader
 from motet.core.runs.folder import RunFolder, holding
 from motet.core.runtime import Runtime
 from motet.core.training.position import Stage
 from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.run_state import RunState
-from motet.core.training.state.setup import SETUP, Setup
+from motet.core.training.state.setup import Setup
 from motet.core.training.step.parallelism import Parallelism
 from motet.core.training.step.requests import Requests
 from motet.utils.distributed.disks import find_disks
@@ -69,15 +70,14 @@ class CheckpointSaver:
             yield Resuming(*parts, Stored(newest.path)) if newest else None
             self.commit()
 
-    def record_run(self, hparams: Any, loaders: dict[Stage, Loader], schedule_steps: int) -> None:
+    def record_run(self, loaders: dict[Stage, Loader], schedule_steps: int) -> None:
         setup, splits = self.setup, {Stage.TRAIN: "training", Stage.VALID: "validation"}
-        setup.settings = comparable_settings(
-            getattr(getattr(hparams, "recipe", None), "settings", {}), None
-        )
+        origin = self.state.origin()
+        setup.settings, setup.fingerprints = origin.settings, origin.fingerprints
+        setup.vocabularies = json.dumps(origin.vocabularies)
         setup.data = {splits[stage]: loader.identity for stage, loader in loaders.items()}
         setup.batching = {splits[stage]: loader.batching for stage, loader in loaders.items()}
         setup.schedule_steps_an_epoch = schedule_steps
-        setup.fingerprints = self.state.found.fingerprints
         self.record_objects()
 
     def record_objects(self) -> None:

@@ -17,7 +17,6 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from motet.core.checkpoint.contents import Contents
 
-SETUP = "setup"
 Settings = dict[Any, Any]
 
 
@@ -31,6 +30,7 @@ class Setup:
     plan: str = ""  # The fingerprint of the present epoch's plan, if that is custom.
     schedule_steps_an_epoch: int = 1
     fingerprints: dict[str, str] = field(default_factory=dict)
+    vocabularies: str = "{}"  # As JSON, which is quick to save however many tokens there are.
     classes: dict[str, str] = field(default_factory=dict)
     when_new: dict[str, Settings] = field(default_factory=dict)
     parameters: dict[str, list[list[str]]] = field(default_factory=dict)  # By optimizer and group.

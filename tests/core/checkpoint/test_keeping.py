@@ -5,7 +5,7 @@ import torch
 
 from motet.core import Stage
 from motet.core.checkpoint import catalog
-from motet.utils.errors import InputError
+from motet.utils.errors import InputError, JobError
 from tests.core.checkpoint.small import Small, crash, fit, kept_epochs, make, points, weights
 
 ERRORS = {"errors": [5, 1, 4, 2, 6, 7, 8]}
@@ -120,3 +120,25 @@ def test_a_resumed_run_no_longer_needs_its_init_from(tmp_path):
     fit(make(tmp_path / "source"), 1)
     fit(make(tmp_path, init_from=str(tmp_path / "source")), 1)
     assert fit(make(tmp_path, init_from=str(tmp_path / "gone"))).optimizer_step == 8
+
+
+@pytest.mark.parametrize(("later", "epochs"), [(None, [2, 4, 6, 7]), (5, [2, 4, 5, 6, 7])])
+def test_milestones_outlast_a_resume_with_another_interval_or_none(tmp_path, later, epochs):
+    errors = {"hparams": {"errors": [7, 6, 5, 4, 3, 2, 1]}}
+    fit(make(tmp_path, keeping={"min_keys": "error", "keep_every": 2}, **errors), 4)
+    assert kept_epochs(fit(make(tmp_path, keeping={"keep_every": later}, **errors), 7)) == epochs
+
+
+def test_a_checkpoint_that_holds_a_users_file_is_not_pruned(tmp_path):
+    settings = {"hparams": ERRORS, "keeping": {"min_keys": "error"}}
+    [first] = fit(make(tmp_path, **settings), 1).checkpointer.list_checkpoints()
+    (first.path / "notes.txt").write_text("mine")
+    assert kept_epochs(fit(make(tmp_path, **settings), 5)) == [1, 2, 4, 5]
+    assert (first.path / "notes.txt").read_text() == "mine"
+
+
+def test_a_brain_does_not_write_over_a_users_scores(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"mine": 1}\n')
+    with pytest.raises(JobError, match=r"metrics\.jsonl is not part of a run"):
+        fit(make(tmp_path), 1)
+    assert (tmp_path / "metrics.jsonl").read_text() == '{"mine": 1}\n'
