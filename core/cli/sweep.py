@@ -21,7 +21,6 @@ from motet.core.sweep.ranking import best_first, cost_text
 from motet.core.sweep.scheduler import Scheduler
 from motet.core.sweep.search import GridSearch, OptunaSearch, Search
 from motet.core.sweep.space import examples_of, read_space, settings_text
-from motet.utils.distributed.place import read_place
 from motet.utils.ending import EXIT_CODES
 from motet.utils.errors import InputError, JobError
 from motet.utils.launch.on_ray import ray_connection
@@ -71,8 +70,6 @@ def run(args: argparse.Namespace) -> int:
     for name in ("trials", "prune", "parallel"):
         if (count := getattr(args, name)) is not None and count < 1:
             raise InputError(f"--{name} is a count, from 1.")
-    if (place := read_place()) and place.world_size > 1:
-        raise InputError("Start a sweep once, not on every rank. --nproc N gives each trial N.")
     path, command = args.output_folder.expanduser(), _command(args.name, args.other_flags)
     space = command.fitted(read_space(args.vary))
     recipe, options = command.read(examples_of(space)[0] | {"output_folder": path})
@@ -115,6 +112,10 @@ def _command(name: str, flags: list[str]) -> Command:
 
 @contextmanager
 def _pool(options: RunOptions, parallel: int | None, trials: int) -> Iterator[Pool]:
+    from motet.utils.distributed.place import read_place  # Its package imports torch.
+
+    if (place := read_place()) and place.world_size > 1:
+        raise InputError("Start a sweep once, not on every rank. --nproc N gives each trial N.")
     if options.launcher == "ray":
         with ray_connection() as ray:
             yield RayPool(ray, options, parallel, trials)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from motet.core.agreement import comparable_settings
 from motet.core.runs.reading import SIGNS_OF_A_RUN
 from motet.core.runs.records import Record
 from motet.core.sweep.command import Command
@@ -59,6 +58,8 @@ class SweepFolder:
 
     def _check_flags(self, earlier: Command) -> None:
         """Trials that have ended don't run again, so new flags would pass old scores off as new."""
+        from motet.core.agreement import comparable_settings  # It imports torch.
+
         settings = self.trials[0].settings | {"output_folder": str(self.trials[0].folder)}
         old, new = earlier.values(settings), self.command.values(settings)
         changed = [k for k in old | new if old.get(k) != new.get(k) and k not in FREE_TO_CHANGE]

@@ -29,7 +29,7 @@ class Pool(Protocol):
 
 class LocalPool:
     def __init__(self, options: RunOptions, parallel: int | None, trials: int) -> None:
-        import torch  # Ray's actors import this file, and need no torch.
+        import torch  # Here, so that a mistyped flag is reported at once.
 
         from motet.utils.distributed.devices import find_device
 

@@ -180,8 +180,9 @@ class Scheduler:
         else:
             if trial.state != "failed" or trial.run.status == attempt.earlier_status:
                 trial.mark("failed", _cause_of(code, trial))
-            last_line = trial.cause.strip().rpartition("\n")[2]
-            logger.info("%s failed: %s See %s.", trial.name, last_line, trial.folder / CONSOLE)
+            # In a traceback, that line is the error itself.
+            gist = [line for line in trial.cause.splitlines() if line[:1].strip()][-1:]
+            logger.info("%s failed: %s (see %s)", trial.name, "".join(gist), trial.folder / CONSOLE)
             self.failures.append(trial)
             self._check_failures()
 

@@ -1,6 +1,7 @@
 """`motet sweep` in this process, with trials that are real processes."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,9 @@ def test_a_sweep_grows_and_runs_again_only_what_failed(sweep):
     sweep("--vary level=2,-1,-2 --parallel 1")
     assert "level=1" in sweep("--vary level=1,2,-1 --parallel 1").out
     assert starts() == [1, 2, 3, 4, 2]
+    shutil.rmtree("s/trial-001")
+    sweep("--vary level=1,2")
+    assert starts()[5:] == [1]
 
 
 def test_a_trial_behind_the_median_is_pruned_for_good(sweep):
@@ -138,6 +142,12 @@ def test_what_is_not_the_sweeps_is_left_alone(sweep, name):
     Path("s", name).write_text("{}")
     assert "another --output_folder" in sweep("--vary level=1", status=2).err
     assert Path("s", name).read_text() == "{}" and not Path("s/starts.txt").exists()
+
+
+def test_a_launcher_of_ranks_is_refused(sweep, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "Start a sweep once" in sweep("--vary level=1", status=2).err
 
 
 def test_a_folder_serves_one_sweep_at_a_time(sweep):
