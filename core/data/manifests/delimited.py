@@ -99,7 +99,8 @@ def _without_header(
     """Lists in the manner of LJSpeech have no header and no quoting, by convention."""
     if separator not in lists.SEPARATORS:
         raise InputError(f"{path} {grid.NO_HEADER}")
-    dialect = Dialect(separator, quotes=False)
+    # A spreadsheet program may have quoted every cell, though.
+    dialect = Dialect(separator, quotes=bool(re.match(rf'"[^"]*"\{separator}"', head)))
     rows = [cells for cells, _ in _rows(head, dialect) if any(cells)]
     header = lists.name_columns(rows, path, locator)
     # After a tab, a number is more often a length or a class than something said.

@@ -30,7 +30,7 @@ def begins_with_data(rows: Sequence[Cells], locator: Locator) -> bool:
     if not rows or sum(map(bool, rows[0])) < 2 or len(rows[0]) > WIDEST:
         return False
     first = rows[0]
-    if any(len({role_of(cell) for cell in row} & {*CANONICAL}) > 1 for row in rows[:3]):
+    if any(len({role_of(cell) for cell in row} & {*CANONICAL}) > 1 for row in rows):
         return False
     shapes = [re.sub(r"\d+", "0", row[0]) for row in rows[:2]]
     if len(rows) > 1 and "0" in shapes[0] and shapes[0] == shapes[1]:

@@ -24,6 +24,7 @@ def listed(folder, form, texts=TEXTS, speakers=SPEAKERS):
         "{name}|{text}",
         "{name}\t{text}",
         "{text}|{name}",
+        '"{name}"|"{text}"',
         "{name}||{text}",
         "{name}|{text}|{text}|0.1",
         "{name}|{who}|{text}",
