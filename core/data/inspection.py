@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from motet.core.data import tables
-from motet.core.data.audio import AudioError, audio_info, check_length, read_samples
+from motet.core.data.audio import AudioError, audio_info, check_length, header_problem, read_samples
 from motet.core.data.manifests.durations import audio_columns, map_audio
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.standard import SAME_AUDIO, duplicates, sharing_audio
@@ -55,6 +55,7 @@ class Heard(NamedTuple):
     channels: int
     peak: float | None
     digest: int
+    header_problem: str | None
 
 
 class Inspection:
@@ -67,6 +68,7 @@ class Inspection:
         self.channels: Counter[int] = Counter()
         self.characters: Counter[str] = Counter()
         self.words = 0
+        self._wrong_headers: set[str] = set()
         self.digests = np.zeros(len(self.table), np.int64)
         self.durations = np.zeros(len(self.table))
         if "duration" in self.table.column_names:
@@ -158,6 +160,9 @@ class Inspection:
         )
         if is_silent:
             self._note("warning", "silent audio", f"{heard.path} is silent.", row, name)
+        if heard.header_problem and heard.path not in self._wrong_headers:
+            self._wrong_headers.add(heard.path)
+            self._note("warning", "wrong header", heard.header_problem, row, name)
         if stated and is_wrong:
             message = f"{heard.path} lasts {heard.seconds:.2f} s, not {stated:.2f} s."
             self._note("warning", "wrong duration", message, row, name)
@@ -199,6 +204,7 @@ def _listen(source: Any, decode: bool) -> Heard | AudioError:
         info = audio_info(source)
         segment = Segment.of(source)
         check_length(segment.file, info.frames * info.channels)
+        problem = header_problem(source)
         digest, peak = hashlib.sha256(), None
         if decode:
             # In windows, since many threads may each have met a recording of hours.
@@ -215,4 +221,6 @@ def _listen(source: Any, decode: bool) -> Heard | AudioError:
         # Without the traceback, which holds the samples.
         return AudioError(str(error), error.kind)
     number = int.from_bytes(digest.digest()[:8], "little", signed=True)
-    return Heard(segment.file, info.duration, info.sample_rate, info.channels, peak, number)
+    return Heard(
+        segment.file, info.duration, info.sample_rate, info.channels, peak, number, problem
+    )

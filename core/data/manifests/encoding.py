@@ -66,7 +66,7 @@ def as_array(data: Content | memoryview) -> pa.Array:
 
 def to_utf8(data: bytes, path: Path) -> bytes:
     """The data as UTF-8, without what editors and `cat` leave around the lines."""
-    if b"\0" in data or not _is_utf8(data):
+    if b"\0" in data or not (data.isascii() or _is_utf8(data)):
         data = decode_text(data, path).encode()
     data = data.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
     if b"\xef" in data:

@@ -49,7 +49,7 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
     }
     audio = [path for path in audio if os.path.normpath(path) not in known] if known else audio
 
-    sheets = [path for path in others if path.parent == root and _is_manifest(path)]
+    sheets = [path for path in others if _is_manifest(path) and path.parent == root]
     texts = find_transcripts(root, audio, others)
     shown = ", ".join(path.name for path in sheets[:5])
     advice = f" To read a manifest, name it: {shown}." if sheets else ""
@@ -84,9 +84,9 @@ def with_split_folders(raw: Raw, root: Path, files: list[str]) -> Raw:
 
 def _home_of(path: Path) -> Path:
     """LibriSpeech and its kin have a folder for each chapter, inside the speaker's."""
-    chapter = path.parent
-    prefixes = tuple(f"{chapter.parent.name}{mark}{chapter.name}{mark}" for mark in "-_")
-    return chapter.parent if path.name.startswith(prefixes) else chapter
+    speaker, chapter, name = ("", *path.parts)[-3:]
+    is_in_chapter = name.startswith((f"{speaker}-{chapter}-", f"{speaker}_{chapter}_"))
+    return path.parent.parent if is_in_chapter else path.parent
 
 
 def _with_folder_names(root: Path, table: pa.Table, folders: list[Path]) -> pa.Table:

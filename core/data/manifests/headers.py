@@ -15,8 +15,9 @@ from motet.utils.errors import InputError
 
 # Enough for what holds for a whole column, such as its unit.
 FEW = 24
-# For what may hold for only some rows. Opening every file of a large corpus would take minutes.
-MANY = 1000
+# What may hold for only some rows is looked for in all of a small corpus. In a large one that would
+# take minutes.
+SMALL_CORPUS, SAMPLE_OF_LARGE = 2000, 100
 
 
 def sample_headers(sources: Column, rows: np.ndarray, most: int) -> Iterator[tuple[int, AudioInfo]]:
@@ -24,6 +25,10 @@ def sample_headers(sources: Column, rows: np.ndarray, most: int) -> Iterator[tup
     rows = spread(rows, most)
     infos = map_audio(header_of, sources.take(rows), "Reading headers") if rows.size else ()
     return ((int(row), info) for row, info in zip(rows, infos, strict=True) if info)
+
+
+def search_size(rows: int) -> int:
+    return rows if rows <= SMALL_CORPUS else SAMPLE_OF_LARGE
 
 
 def spread(values: np.ndarray, most: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from motet.core.data.manifests.encoding import as_array, read_bytes, to_utf8
-from motet.core.data.manifests.headers import MANY, sample_headers
+from motet.core.data.manifests.headers import sample_headers, search_size
 from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import Raw, shorten
 from motet.core.data.manifests.standard import refuse_duplicates
@@ -68,7 +68,7 @@ def _with_channels(recordings: Raw, sides: Path | None, locator: Locator) -> Raw
     """Kaldi reads channel 0, unless two recordings are the sides of one telephone call."""
     ids, wavs = recordings.table.columns
     files = locator.resolve(wavs, recordings.name)
-    heard = sample_headers(files, np.arange(len(files)), MANY)
+    heard = sample_headers(files, np.arange(len(files)), search_size(len(files)))
     if all(info.channels == 1 for _, info in heard):
         return recordings
     channels = np.zeros(len(files), int)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from motet.core.data.manifests.headers import MANY, sample_headers
+from motet.core.data.manifests.headers import sample_headers, search_size
 from motet.core.data.manifests.names import plain
 from motet.core.data.manifests.units import SLACK_SECONDS, are_whole
 from motet.core.data.tables import Column
@@ -21,5 +21,5 @@ def rows_to_cut(files: Column, durations: np.ndarray, has_offset: np.ndarray) ->
         heard = sample_headers(files, rows, most)
         return [row for row, info in heard if info.duration - durations[row] > slack]
 
-    found = among(MANY)
-    return among(len(rows)) if found and len(rows) > MANY else found
+    found = among(size := search_size(len(rows)))
+    return among(len(rows)) if found and size < len(rows) else found

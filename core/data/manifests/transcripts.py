@@ -45,11 +45,15 @@ def find_transcripts(root: Path, audio: list[Path], others: list[Path]) -> dict[
     unused = [path for path in others if path not in used and not path.name.endswith(".trans.txt")]
     if len(texts) < len(audio):
         lists = [path for path in unused if _LIST.fullmatch(path.name)]
-        # A list that lies deeper is nearer to its recordings.
-        for path in sorted(lists, key=lambda path: -len(path.parts)):
-            if listed := _from_list(path, _audio_near(path, audio)):
-                texts = listed | texts
-                unused.remove(path)
+        below = _by_folder(audio if lists else [])
+        # A list that lies deeper is nearer to its recordings, and has the last word.
+        listed: dict[Path, str] = {}
+        for path in sorted(lists, key=lambda path: len(path.parts)):
+            if found := _from_list(path, next(filter(None, map(below.get, path.parents)), [])):
+                listed |= found
+                used.add(path)
+        texts = listed | texts
+        unused = [path for path in unused if path not in used]
         _warn_of_unused(root, [path for path in audio if path not in texts], unused)
     return texts
 
@@ -69,9 +73,10 @@ def _files_beside(audio: list[Path], others: list[Path]) -> dict[Path, Path]:
     found = {}
     for path in audio if others else ():
         whole = str(path).lower()
-        names = (base + end for end in SUFFIXES for base in (whole.rpartition(".")[0], whole))
-        if file := next(filter(None, map(by_name.get, names)), None):
-            found[path] = file
+        for name in (base + end for end in SUFFIXES for base in (whole.rpartition(".")[0], whole)):
+            if name in by_name:
+                found[path] = by_name[name]
+                break
     return found
 
 
@@ -127,13 +132,13 @@ def _are_times(lines: list[re.Match[str]], audio: Path) -> bool:
     return start == 0 and any(0.8 <= end / steps / info.duration <= 1.1 for steps in STEPS_A_SECOND)
 
 
-def _audio_near(path: Path, audio: list[Path]) -> list[Path]:
-    """The recordings under the nearest folder round this file that has any."""
-    for folder in path.parents:
-        start = str(folder / "x")[:-1]
-        if near := [each for each in audio if str(each).startswith(start)]:
-            return near
-    return []
+def _by_folder(audio: list[Path]) -> dict[Path, list[Path]]:
+    """The recordings under each folder, at any depth."""
+    below = defaultdict(list)
+    for path in audio:
+        for folder in path.parents:
+            below[folder].append(path)
+    return below
 
 
 def _from_list(path: Path, audio: list[Path]) -> dict[Path, str]:

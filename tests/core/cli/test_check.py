@@ -126,3 +126,12 @@ def test_what_may_be_misread_is_a_problem(sheet, tmp_path, capsys):
 def test_a_long_utterance_gets_a_warning(sheet, tmp_path, capsys):
     record(tmp_path / "a.wav", 70, rate=8000)
     assert check(capsys, sheet, "--quick")[2] == [("warning", "long utterance", 2, "a")]
+
+
+@pytest.mark.parametrize("stated_bytes", [0, 8000])
+def test_a_wrong_header_is_reported_once(sheet, tmp_path, capsys, stated_bytes):
+    data = bytearray((tmp_path / "a.wav").read_bytes())
+    data[4:8], data[40:44] = (n.to_bytes(4, "little") for n in (stated_bytes + 36, stated_bytes))
+    (tmp_path / "a.wav").write_bytes(data)
+    sheet.write_text("id,file,text,start,end\nu,a.wav,so,0,1\nv,a.wav,well,1,1.5\n")
+    assert check(capsys, sheet, "--quick")[2] == [("warning", "wrong header", 2, "u")]

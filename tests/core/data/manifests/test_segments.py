@@ -8,7 +8,7 @@ import soundfile
 
 from motet.core.data import DynamicItemDataset, read_manifest, write_manifest
 from motet.core.data.audio import read_samples
-from motet.core.data.manifests import nemo
+from motet.core.data.manifests import headers
 from motet.core.data.segment import Segment
 from motet.utils.errors import InputError
 from tests.core.data.corpus import RATE, read_written, record, tone
@@ -151,7 +151,8 @@ def test_nemo_durations_in_whole_seconds_cut_nothing(tmp_path):
 
 
 def test_one_cut_row_in_the_sample_has_all_of_them_looked_at(tmp_path, monkeypatch):
-    monkeypatch.setattr(nemo, "MANY", 2)
+    monkeypatch.setattr(headers, "SMALL_CORPUS", 2)
+    monkeypatch.setattr(headers, "SAMPLE_OF_LARGE", 2)
     rows = [
         {"id": n, "audio_filepath": "talk.wav", "duration": seconds}
         for n, seconds in enumerate([1.5, 2, 4])
