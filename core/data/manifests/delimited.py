@@ -62,8 +62,7 @@ def read_delimited(data: Content, path: Path, locator: Locator) -> Raw:
         raw = grid.from_rows(header, enumerate(rows, first), path)
     if quoted:
         _refuse_swallowed_rows(raw, dialect.separator)
-    if dialect.separator != "\t":
-        _refuse_spilled_cells(raw, header, head[start:], dialect.separator)
+    _refuse_spilled_cells(raw, header, head[start:], dialect.separator)
     return raw
 
 
@@ -196,13 +195,16 @@ def _refuse_spilled_cells(raw: Raw, header: list[str], body: str, separator: str
     named = max(place for place, name in enumerate(header) if name) + 1
     if named < len(header) and (name := f"column_{named + 1}") in raw.table.column_names:
         filled = pc.not_equal(raw.table[name], "")
+        # Texts seldom hold tabs, and hardly all of them the separator.
         is_own_column = len(filled) > 1 and pc.all(filled).as_py() and spaced is None
-        if not is_own_column:
-            raise raw.error(
-                first_true(filled) or 0,
-                f"a cell lies beyond the last named column. If a text holds '{separator}', put "
-                "double quotes round it. If the column is meant, give it a name.",
-            )
+        error = raw.error(
+            first_true(filled) or 0,
+            f"a cell lies beyond the last named column. If a text holds {separator!r}, put "
+            "double quotes round it. If the column is meant, give it a name.",
+        )
+        if not is_own_column and separator != "\t":
+            raise error
+        logger.warning("%s", error)
     elif spaced:
         logger.warning(
             "%s: the text seems to run on into the next column in %s. If so, put double quotes "

@@ -91,8 +91,7 @@ def with_segments(
 
 
 def _times(raw: Raw, names: dict[str, str], files: Column, durations: np.ndarray) -> Times:
-    numeric = [name for name in raw.table.column_names if holds_times(name, raw.table[name])]
-    names = span_roles(names, numeric)
+    names = _with_span_roles(raw, names, durations)
     found = _samples(raw, names, files, durations)
     if "start" in names and not _holds_dates(raw.table[names["start"]]):
         found |= _seconds(raw, names, files, durations)
@@ -105,6 +104,17 @@ def _times(raw: Raw, names: dict[str, str], files: Column, durations: np.ndarray
         # To NeMo, a duration of 0 is the rest of the file.
         return {"offset": offsets, "duration": np.where(lengths > 0, lengths, np.nan)}
     return found
+
+
+def _with_span_roles(raw: Raw, names: dict[str, str], durations: np.ndarray) -> dict[str, str]:
+    """Beside a duration, `offset` is a start, unless it lies that long after another column."""
+    timed = [name for name in raw.table.column_names if holds_times(name, raw.table[name])]
+    pair = span_roles({role: names[role] for role in names.keys() - {"duration"}}, timed)
+    if "duration" in names and "start" in names and pair.get("end") == names["start"]:
+        lengths = read_numbers(raw, pair["end"]) - read_numbers(raw, pair["start"])
+        if np.allclose(lengths, durations, atol=0.01, equal_nan=True):
+            return names | pair
+    return span_roles(names, timed)
 
 
 def _samples(raw: Raw, names: dict[str, str], files: Column, durations: np.ndarray) -> Times:

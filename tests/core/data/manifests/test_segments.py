@@ -59,6 +59,7 @@ SAMPLES = "8000,16000", "16000,56000"
         ("Offset,Onset", ("1,0.5", "3.5,1")),
         ("in,out", ("0:00.5,0:01", "0:01,0:03.5")),
         ("onset,offset,duration", ("0.5,1,0.5", "1,3.5,2.5")),
+        ("start,offset,duration", ("0.5,1,0.5", "1,3.5,2.5")),
         ("onset,duration", ("0.5,0.5", "1,2.5")),
         ("offset,duration,from,to", ("0.5,0.5,7,8", "1,2.5,8,9")),
         ("onset_ms,offset_ms", MILLISECONDS),

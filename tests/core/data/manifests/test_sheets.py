@@ -208,7 +208,14 @@ def test_a_text_that_spills_into_a_column_without_a_name_is_refused(tmp_path, sh
 
 def test_a_text_that_spills_into_a_named_column_gets_a_warning(tmp_path, caplog):
     read_written(tmp_path, "file, text, note\na.wav, so, loud\n")
-    assert read_written(tmp_path, "file,text,\na.wav,so,1\nb.wav,no,2\n")["text"] == ["so", "no"]
     assert not caplog.text
     read_written(tmp_path, "file,text,note\na.wav,so,\nb.wav,well, no\n")
     assert "run on into the next column in 'b.wav,well, no'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "sheet", ["file,text,\na,so,1\nb,no,2\n", "file\ttext\t\na\tso\t1\nb\tno\t\n"]
+)
+def test_what_is_likely_a_column_without_a_name_gets_only_a_warning(tmp_path, caplog, sheet):
+    assert read_written(tmp_path, sheet)["text"] == ["so", "no"]
+    assert "row 2: a cell lies beyond" in caplog.text
