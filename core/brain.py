@@ -1,6 +1,6 @@
 """The class that a task subclasses."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,10 +14,10 @@ from motet.core.config.run_options import options_in, parse_options
 from motet.core.nn.adapter import refuse_unadapted
 from motet.core.optim.optimizers import Factories, build_optimizers
 from motet.core.options import RunOptions
-from motet.core.runs.records import Record
 from motet.core.runtime import Runtime
-from motet.core.training.loop.trainer import Data, Trainer
-from motet.core.training.position import EpochCounter, Stage
+from motet.core.training.hooks import stateless
+from motet.core.training.loop.trainer import Sets, Trainer
+from motet.core.training.position import ENDLESS, EpochCounter, Stage
 from motet.core.training.step.updater import Choice
 from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.job import join
@@ -54,8 +54,6 @@ class Brain:
     `opt_class` and `scheduler_class` may be dicts. Schedulers step after each update, or after
     each epoch if `scheduler_interval` is "epoch"; `hparams` may hold both settings too.
     """
-
-    _scored: str | None = None  # The split that stands in for a test set.
 
     def __init_subclass__(cls) -> None:
         for name in _NOT_CALLED.keys() & vars(cls).keys():
@@ -99,31 +97,38 @@ class Brain:
         self.state: dict[str, Any] = {}
         self.step = 0
         runtime = Runtime(job, run_opts, self.device, hparams.get("seed", 0))
-        self._trainer = Trainer(self, runtime, self._has_step_hooks)
+        self._trainer = Trainer(self, runtime)
 
     def fit(
         self,
-        epoch_counter: EpochCounter | int | Iterable[int],
+        epoch_counter: EpochCounter | int | float | Iterable[int] | None,
         train_set: Any,
         valid_set: Any = None,
         progressbar: bool | None = None,
         train_loader_kwargs: Mapping[str, Any] | None = None,
         valid_loader_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        """Train from the newest checkpoint, if there is one. A preempted run exits with 75."""
+        """Train from the newest checkpoint, if there is one. A preempted run exits with 75.
+
+        `valid_set` may map names to sets, of which the first ranks the checkpoints. With None for
+        the epochs, `--optimizer_step_limit` ends the run.
+        """
         if self.run_opts.test_only:
             return
-        data: dict[Stage, Data] = {Stage.TRAIN: (train_set, train_loader_kwargs)}
-        if valid_set is not None:
-            data[Stage.VALID] = valid_set, valid_loader_kwargs
-        if isinstance(epoch_counter, int):
-            epoch_counter = EpochCounter(epoch_counter)
-        if isinstance(epoch_counter, EpochCounter):
-            counter, epochs = epoch_counter, list(range(1, epoch_counter.limit + 1))
+        epochs: Sequence[int]
+        if isinstance(epoch_counter, EpochCounter | str) or not isinstance(epoch_counter, Iterable):
+            given = epoch_counter
+            counter = given if isinstance(given, EpochCounter) else EpochCounter(given)
+            epochs = range(1, counter.limit + 1)
         else:
             counter, epochs = EpochCounter(0), list(epoch_counter)
+        if len(epochs) == ENDLESS and not self.run_opts.optimizer_step_limit:
+            raise InputError(
+                "The run has no end. Give a number of epochs, or --optimizer_step_limit."
+            )
         epochs = epochs[: self.run_opts.debug_epochs if self.run_opts.debug else None]
-        self._trainer.fit(epochs, counter, data, progressbar)
+        valid = {} if valid_set is None else _by_name(valid_set, valid_loader_kwargs)
+        self._trainer.fit(epochs, counter, (train_set, train_loader_kwargs), valid, progressbar)
 
     def evaluate(
         self,
@@ -138,16 +143,17 @@ class Brain:
         """Score the best checkpoint, or the mean weights of the best `average`. Returns the loss.
 
         Without a key, the checkpointer's own first key ranks them, or else the newest is taken.
+        `test_set` may map names to sets. Then `test_records` has each one's scores, and the loss
+        and `test_record` are the first's.
         """
         if not isinstance(average, int) or average < 1:
             raise InputError(
                 f"The number of checkpoints to average must be 1 or more: {average!r}."
             )
-        data, goal = (test_set, test_loader_kwargs), goal_of(min_key, max_key)
-        self.test_record: Record
-        self.test_record, loss = self._trainer.evaluate(
-            data, self._scored, goal, average, progressbar
-        )
+        sets, goal = _by_name(test_set, test_loader_kwargs), goal_of(min_key, max_key)
+        results = self._trainer.evaluate(sets, goal, average, progressbar)
+        self.test_records = {name or "test": record for name, (record, _) in results.items()}
+        self.test_record, loss = next(iter(results.values()))
         return loss
 
     def update(
@@ -158,6 +164,19 @@ class Brain:
         In micro-batches, gradients add up and the step is taken with the last.
         """
         self._trainer.steps.update(loss, optimizer, retain_graph)
+
+    def log(self, **values: torch.Tensor | float) -> None:
+        """Record numbers of this micro-batch, without waiting for the device.
+
+        In training, their means over the micro-batches and ranks go into `steps.jsonl`. In
+        evaluation, their means over the stage go into its record.
+        """
+        if (micro_batch := self._trainer.micro_batches.current) is None:
+            raise InputError(
+                "self.log can only be called during a step or from on_update_end. "
+                "Return a stage's scores from on_stage_end."
+            )
+        micro_batch.log(values)
 
     def request_stop(self) -> None:
         """End training, from any rank, after this step and a last validation."""
@@ -171,7 +190,13 @@ class Brain:
     @property
     def should_step(self) -> bool:
         """Whether this micro-batch is its step's last."""
-        return self._trainer.steps.should_step
+        micro_batch = self._trainer.micro_batches.current
+        return micro_batch is None or micro_batch.is_last
+
+    @property
+    def current_split(self) -> str | None:
+        """The name of the validation or test set under way, if the sets were given by name."""
+        return self._trainer.stages.split
 
     def compute_forward(self, batch: Any, stage: Stage) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define compute_forward.")
@@ -182,8 +207,10 @@ class Brain:
 
     def loss_weight(self, batch: Any) -> float:
         """What the loss is a mean over: utterances, unless a subclass counts tokens or frames."""
-        return self._trainer.steps.batch_size
+        micro_batch = self._trainer.micro_batches.current
+        return len(micro_batch.ids if micro_batch else batch)
 
+    @stateless
     def fit_batch(self, batch: Any) -> torch.Tensor | None:
         """Train on one micro-batch, and return the loss to report."""
         self.on_fit_batch_start(batch, self.should_step)
@@ -218,15 +245,23 @@ class Brain:
         """Runs on every rank, with merged metrics. Return scores to log and to rank checkpoints."""
         return None
 
+    @stateless
     def on_fit_batch_start(self, batch: Any, should_step: bool) -> None:
         """`should_step` is true for a step's last micro-batch."""
 
+    @stateless
     def on_fit_batch_end(
         self, batch: Any, outputs: Any, loss: torch.Tensor, should_step: bool
     ) -> None:
         """Called after the update."""
 
-    def _has_step_hooks(self) -> bool:
-        """Whether a step may do more than update, which a rank without data would miss."""
-        names = ("fit_batch", "on_fit_batch_start", "on_fit_batch_end")
-        return any(getattr(self, name) != getattr(Brain, name).__get__(self) for name in names)
+    @stateless
+    def on_update_end(self) -> None:
+        """Runs on every rank, once for each `optimizer_step`, and not after a skipped step."""
+
+
+def _by_name(sets: Any, loader_kwargs: Mapping[str, Any] | None) -> Sets:
+    """A mapping from names holds several sets. Anything else is one."""
+    if not (isinstance(sets, Mapping) and sets and all(isinstance(name, str) for name in sets)):
+        return {None: (sets, loader_kwargs)}
+    return {name: (dataset, loader_kwargs) for name, dataset in sets.items()}

@@ -48,7 +48,7 @@ class RunOptions:
     on_bad_audio: Literal["stop", "skip"] = option("stop", "what unreadable audio does to the run")
     optimizer_step_limit: int | None = option(None, "end training after this many updates", least=1)
     early_stopping_patience: int | None = option(
-        None, "end training after this many epochs without a better validation score", least=1
+        None, "end training after this many validations without a better score", least=1
     )
 
     ckpt_interval_minutes: float = option(15.0, "save this often; 0 doesn't", least=0)
@@ -68,4 +68,13 @@ class RunOptions:
     # New options go last, since programs may pass the others by position.
     encoding: str | None = option(
         None, "of text files that aren't UTF-8; detected by default", shares_name=True
+    )
+    valid_interval_steps: int = option(
+        0, "also validate every so many updates; 0 doesn't", least=0, shares_name=True
+    )
+    log_interval_steps: int = option(
+        1, "write every so many updates to steps.jsonl; 0 doesn't", least=0, shares_name=True
+    )
+    ema_decay: float | None = option(
+        None, "validate, test and export a moving average of the weights", least=0, shares_name=True
     )

@@ -2,7 +2,8 @@
 
     python -m tests.soak [--kills N] [--seed S]
 
-Each round draws a cluster, and starts one run again and again until it finishes. The seed decides
+Each round draws a cluster, and starts one run again and again until it finishes. Every other run
+validates by steps, averages its weights and follows a curriculum. The seed decides
 the clusters, victims, wipes and delays; the instant that a delay leads to also depends on the load.
 """
 
@@ -121,8 +122,9 @@ class Soak:
     def run_round(self):
         nodes, disks = CLUSTERS[self.rounds % len(CLUSTERS)]
         self.rounds += 1
+        by_steps = laden.BY_STEPS if self.rounds % 2 else ()
         # Workers don't change the result, but they are more processes to leave behind.
-        flags = ("--workers", self.random.choice([0, 0, 1]))
+        flags = ("--workers", self.random.choice([0, 0, 1]), *by_steps)
         with Cluster(self.folder / f"round-{self.rounds}", nodes, disks) as cluster:
             while True:
                 committed = max(laden.newest_step(cluster, n) for n in range(len(nodes)))
@@ -134,7 +136,7 @@ class Soak:
                 if not was_killed:
                     break
                 self._perhaps_wipe(cluster, job)
-            is_same = laden.outcome(cluster, job) == self.unbroken(sum(nodes))
+            is_same = laden.outcome(cluster, job) == self.unbroken(sum(nodes), *by_steps)
             assert is_same, f"The run in {cluster.folder} differs from an unbroken one."
         print(f"Round {self.rounds}, nodes {nodes}, disks {disks}: identical.", end=" ")
         print(f"{self.kills_left} kills to go.", flush=True)
@@ -167,9 +169,9 @@ class Soak:
             cluster.wipe(self.random.randrange(len(cluster.nodes)))
             self.wipes += 1
 
-    def _run_unbroken(self, ranks):
-        with Cluster(self.folder / f"unbroken-{ranks}", [ranks]) as cluster:
-            return laden.outcome(cluster, cluster.run(laden.main, *FLAGS[:2]))
+    def _run_unbroken(self, ranks, *flags):
+        with Cluster(self.folder / f"unbroken-{ranks}-{len(flags)}", [ranks]) as cluster:
+            return laden.outcome(cluster, cluster.run(laden.main, *FLAGS[:2], *flags))
 
 
 def main():

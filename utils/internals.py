@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 assert_async = torch._assert_async
 foreach_copy_ = torch._foreach_copy_
+foreach_lerp_ = torch._foreach_lerp_
 foreach_mul_ = torch._foreach_mul_
 foreach_norm = torch._foreach_norm
 

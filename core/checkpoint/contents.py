@@ -18,6 +18,7 @@ from motet.utils.errors import JobError
 from motet.utils.files import CHUNK_BYTES
 
 STATE, TENSORS = "state.json", "tensors.safetensors"
+AVERAGE = "moving average"  # The object that holds the weights of --ema_decay.
 _DTYPES = {
     torch.bool: "BOOL",
     torch.uint8: "U8",
@@ -148,6 +149,18 @@ class Stored:
     def read(self, name: str) -> Any:
         with self._decoders() as decoders:
             return plain.decode(self._tree[name], decoders)
+
+    def read_averaged(self, name: str) -> Any:
+        """An object's state as it was validated: with the moving average of its weights, if any."""
+        averages = self._tree.get(AVERAGE, {}).get("weights", {}).get(name)
+        if not averages:
+            return self.read(name)
+        with self._decoders() as decoders:
+            state, averaged = (
+                plain.decode(self._tree[name], decoders),
+                plain.decode(averages, decoders),
+            )
+        return state | {key: tensor.to(state[key].dtype) for key, tensor in averaged.items()}
 
     @contextmanager
     def _decoders(self) -> Iterator[dict[str, Any]]:

@@ -177,13 +177,15 @@ def find_whole(source: Path) -> catalog.Checkpoint | None:
     return None
 
 
-def module_weights(stored: Stored) -> dict[str, torch.Tensor]:
+def module_weights(stored: Stored, averaged: bool = True) -> dict[str, torch.Tensor]:
     """Named as in the `state_dict` of a Brain's `modules`, or of a Checkpointer's recoverables."""
     names = [name for name in stored.names if name.startswith(MODULES)] or stored.names
     return {
         f"{name.removeprefix(MODULES)}.{key}": tensor
         for name in names
-        if isinstance(state := stored.read(name), Mapping)
+        if isinstance(
+            state := stored.read_averaged(name) if averaged else stored.read(name), Mapping
+        )
         for key, tensor in _only_tensors(state).items()
     }
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from motet.core.nn.left_out import ADVICE, current_left_out
 from motet.core.nn.lengths import check_lengths, length_mask
 from motet.utils.errors import InputError
 from motet.utils.readback import read_back
@@ -27,7 +28,9 @@ def ctc_loss(
 ) -> Tensor:
     """The mean over utterances of each one's negative log-likelihood, in float32.
 
-    `log_probs` is `[batch, frames, tokens]`, and `targets` is padded, `[batch, tokens]`.
+    `log_probs` is `[batch, frames, tokens]`, and `targets` is padded, `[batch, tokens]`. In a
+    Brain's step, an utterance with too few frames for its transcript is left out. Elsewhere it
+    raises `TranscriptTooLongError`.
     """
     _check_scores(log_probs, lengths, blank_id)
     check_lengths(targets, target_lengths)
@@ -36,15 +39,31 @@ def ctc_loss(
         part.to(device, torch.int64) for part in (lengths, targets, target_lengths)
     )
     _check_targets(log_probs, lengths, targets, target_lengths, blank_id)
+    unalignable, lossless = (
+        _frames_needed(targets, target_lengths) > lengths,
+        current_left_out.get(),
+    )
     if log_probs.is_cuda and log_probs.numel() and (kernel := _cuda_kernel(device)):
-        return kernel(log_probs, lengths, targets, target_lengths, blank_id).mean()
+        if lossless:
+            lossless.add(unalignable)
+        tokens = target_lengths.masked_fill(unalignable, 0)
+        return (
+            kernel(log_probs, lengths, targets, tokens, blank_id).masked_fill(unalignable, 0).mean()
+        )
+    count, parts = len(lengths), [log_probs, targets, lengths, target_lengths]
+    if lossless and unalignable.any():
+        lossless.add(unalignable)
+        parts = [part[~unalignable] for part in parts]
+        if unalignable.all():
+            return parts[0].float().sum()  # Zero, with a gradient.
+    log_probs, targets, lengths, target_lengths = parts
     # MPS has no kernel for it, and torch's for CUDA adds in a varying order.
     on_host = device.type == "mps" or torch.are_deterministic_algorithms_enabled()
     scores = log_probs.to("cpu" if on_host else device, torch.float32).transpose(0, 1)
     total = torch.nn.functional.ctc_loss(
         scores, targets.to(scores.device), lengths.cpu(), target_lengths.cpu(), blank_id, "sum"
     )
-    return total.to(device) / len(lengths)
+    return total.to(device) / count
 
 
 def ctc_greedy_decode(log_probs: Tensor, lengths: Tensor, *, blank_id: int) -> list[list[int]]:
@@ -70,7 +89,7 @@ def _check_targets(
 ) -> None:
     if len(targets) != len(log_probs):
         raise InputError(f"CTC got {len(log_probs)} utterances but {len(targets)} transcripts.")
-    outputs = log_probs.shape[2]
+    outputs, lossless = log_probs.shape[2], current_left_out.get()
 
     def check(table: Tensor) -> None:
         frames, tokens, ids = table[:, 0], table[:, 1], table[:, 2:]
@@ -81,17 +100,24 @@ def _check_targets(
                 "outputs don't cover. Size the output layer by len(tokenizer), and use its "
                 "blank_id."
             )
-        needed = tokens + (real[:, 1:] & (ids[:, 1:] == ids[:, :-1])).sum(1)
-        if rows := (needed > frames).nonzero()[:, 0].tolist():
-            raise TranscriptTooLongError(
-                f"A transcript is too long for its audio: CTC needs {int(needed[rows[0]])} frames "
-                f"for it and the model gives {int(frames[rows[0]])}. Check that the text belongs "
-                "to the audio; otherwise lower the encoder's subsampling or use a larger "
-                "vocabulary.",
-                rows,
-            )
+        needed = _frames_needed(ids, tokens)
+        reasons = {
+            row: f"A transcript is too long for its audio: CTC needs {int(needed[row])} frames for "
+            f"it and the model gives {int(frames[row])}."
+            for row in (needed > frames).nonzero()[:, 0].tolist()
+        }
+        if lossless:
+            lossless.reasons |= reasons
+        elif reasons:
+            raise TranscriptTooLongError(f"{reasons[min(reasons)]} {ADVICE}", list(reasons))
 
     read_back(torch.column_stack([lengths, target_lengths, targets]), check)
+
+
+def _frames_needed(targets: Tensor, lengths: Tensor) -> Tensor:
+    """One for each token, and one for the blank between equal neighbours."""
+    is_real = torch.arange(1, max(targets.shape[1], 1), device=targets.device) < lengths[:, None]
+    return lengths + (is_real & (targets[:, 1:] == targets[:, :-1])).sum(1)
 
 
 @functools.cache

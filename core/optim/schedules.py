@@ -77,13 +77,13 @@ class Schedules:
             if scheduler.optimizer in optimizers and not isinstance(scheduler, ReduceLROnPlateau):
                 advance(scheduler)
 
-    def after_epoch(self, scores: Mapping[str, Any]) -> None:
+    def after_validation(self, scores: Mapping[str, Any], ends_epoch: bool) -> None:
         for scheduler in self.schedulers.values():
             if isinstance(scheduler, ReduceLROnPlateau):
                 reported = (scores[key] for key in self._keys_for(scheduler) if key in scores)
                 if (score := next(reported, None)) is not None:
                     scheduler.step(score)
-            elif self.by_epoch:
+            elif self.by_epoch and ends_epoch:
                 advance(scheduler)
 
     def _keys_for(self, plateau: ReduceLROnPlateau) -> list[str]:

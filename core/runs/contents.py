@@ -27,7 +27,11 @@ CHECKPOINTS = ("ckpt-[0-9]*-[0-9]*", ".tmp-*ckpt-*")
 # Folders whose names a user may have chosen too, with the entries that a run puts in them.
 SHARED_FOLDERS = {
     "checkpoints": (*CHECKPOINTS, "damaged-ckpt-*"),
-    "examples": ("[0-9]-noisy.wav", "[0-9]-enhanced.wav", "[0-9]-clean.wav"),
+    "examples": tuple(
+        f"{prefix}[0-9]-{version}.wav"
+        for prefix in ("", "*-")
+        for version in ("noisy", "enhanced", "clean")
+    ),
     TESTS: ("[0-9]", "[0-9][0-9]", "[0-9][0-9][0-9]"),
 }
 

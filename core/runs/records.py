@@ -26,7 +26,7 @@ def as_json(value: Any, where: str) -> Any:
 
 
 def scores_of(record: Record) -> Record:
-    return {key: value for key, value in record.items() if key not in PLACE_KEYS}
+    return {key: value for key, value in record.items() if key not in (*PLACE_KEYS, "split")}
 
 
 def scores_text(record: Record) -> str:

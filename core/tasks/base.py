@@ -1,5 +1,6 @@
 """What the ready Brains share: the way from a YAML to a tested and exported model."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from motet.core.brain import Brain
 from motet.core.data import DynamicItemDataset, split_by_speaker
+from motet.core.data.preflight import check_loadable
 from motet.core.inference import export_model
 from motet.core.inference.folder import DRAFT
 from motet.core.inference.replacing import replaceable_files
@@ -21,7 +23,8 @@ from motet.core.runs.records import scores_of
 from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.pieces import add_audio
 from motet.core.tasks.sources import check_sources, modules_in
-from motet.core.tasks.splits import Splits, read_splits
+from motet.core.tasks.splits import Splits, purpose_of, read_splits, sets_for
+from motet.core.training.hooks import stateless
 from motet.core.training.position import Stage
 from motet.utils.distributed import gather
 from motet.utils.distributed.disks import find_disks
@@ -36,6 +39,7 @@ class TaskBrain(Brain):
 
     task: ClassVar[str]
     required_keys: ClassVar[tuple[str, ...]] = ()
+    _most_seconds: ClassVar[float] = math.inf  # Of an utterance, for tasks that can't cut one.
 
     @classmethod
     def run(cls: type[Self], hparams: dict[str, Any], run_opts: RunOptions) -> Self:
@@ -45,9 +49,10 @@ class TaskBrain(Brain):
                 raise InputError(
                     f"{cls.__name__} needs '{key}' in its YAML.{did_you_mean(key, hparams)}"
                 )
-        splits = read_splits(hparams, cls.hold_out)
+        splits = read_splits(hparams, cls.hold_out, cls._most_seconds)
         for dataset in splits.values():
             add_audio(dataset, "wav", "sig", hparams["sample_rate"])
+        cls._check_targets(splits)
         cls.prepare(hparams, splits)
         brain = cls(
             hparams["modules"], hparams["opt_class"], hparams, run_opts, hparams.get("checkpointer")
@@ -67,6 +72,10 @@ class TaskBrain(Brain):
         """Fit tokenizers, size output layers, and set the datasets' steps and output keys."""
         raise NotImplementedError
 
+    @classmethod
+    def _check_targets(cls, splits: Splits) -> None:
+        """Raise if a set lacks what it is scored against."""
+
     def train_and_test(self, splits: Splits) -> None:
         hparams, loader = self.hparams, self.hparams.loader
         eval_loader = getattr(hparams, "eval_loader", loader)
@@ -75,18 +84,27 @@ class TaskBrain(Brain):
         # Without a test set, the chosen weights are still loaded and scored before their export.
         scored = "test" if "test" in splits else "valid"
         self._check_sources(splits, scored)
+        for key in (key for key in splits if purpose_of(key) == "test"):
+            check_loadable(splits[key], f"{key} set", self._trainer.runtime, first_row=True)
         self._check_model_folder()
         self._write_draft()
-        self.fit(hparams.epochs, splits["train"], splits["valid"], None, loader, eval_loader)
+        valid = sets_for(vars(hparams), splits, "valid")
+        self.fit(hparams.epochs, splits["train"], valid, None, loader, eval_loader)
+        tests = sets_for(vars(hparams), splits, "test") if scored == "test" else None
         average = getattr(hparams, "average_checkpoints", 1)
-        self._scored = None if scored == "test" else scored
-        self.evaluate(splits[scored], test_loader_kwargs=eval_loader, average=average)
-        self.export(self.output_folder / "model", scores={scored: scores_of(self.test_record)})
+        self.evaluate(
+            tests or {"valid": splits["valid"]}, test_loader_kwargs=eval_loader, average=average
+        )
+        scores = {name: scores_of(record) for name, record in self.test_records.items()}
+        if self.test_record.get("split") not in (None, "valid"):
+            scores = {f"test {name}": each for name, each in scores.items()}
+        self.export(self.output_folder / "model", scores=scores)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
         self._freezing.apply(self.optimizer_step)
 
+    @stateless
     def on_fit_batch_start(self, batch: Any, should_step: bool) -> None:
         self._freezing.apply(self.optimizer_step)
 
@@ -150,6 +168,11 @@ class TaskBrain(Brain):
         else:
             disks = find_disks(self.output_folder)
             disks.on_each("writing results", lambda: write(self.output_folder))
+
+    @property
+    def _results_name(self) -> str:
+        """What the present test's files are named after."""
+        return "test" if self.current_split in (None, "valid") else str(self.current_split)
 
     @property
     def output_folder(self) -> Path:

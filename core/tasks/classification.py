@@ -17,7 +17,7 @@ from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.labels import as_label, labels_of, spelling_in, split_by_label
 from motet.core.tasks.pieces import cut_training_set
 from motet.core.tasks.predictions import write_predictions
-from motet.core.tasks.splits import Splits
+from motet.core.tasks.splits import Splits, purpose_of
 from motet.core.text import CategoricalEncoder
 from motet.core.training.position import Stage
 from motet.utils.errors import InputError
@@ -141,9 +141,9 @@ class ClassificationBrain(EmbeddingBrain):
         return {"accuracy": summary["accuracy"], "F1": summary["F1"]}
 
     def _write_labels(self, folder: Path) -> None:
-        write_json(folder / "classes_test.json", self.classes.summarize())
+        write_json(folder / f"classes_{self._results_name}.json", self.classes.summarize())
         rows = ((id, target, guess) for id, guess, target in self.classes.records)
-        write_predictions(folder, rows, self.recordings)
+        write_predictions(folder, self._results_name, rows, self.recordings)
 
 
 class VerificationBrain(EmbeddingBrain):
@@ -158,7 +158,7 @@ class VerificationBrain(EmbeddingBrain):
             if len(speakers) < 2:
                 raise InputError(
                     f"Verification needs at least two speakers in the {split} set. "
-                    f"Name a --{split}_data that has them."
+                    f"Name a --{purpose_of(split)}_data that has them."
                 )
 
     def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
@@ -173,12 +173,17 @@ class VerificationBrain(EmbeddingBrain):
         scores = {"loss": summary["EER"] / 100}
         scores |= {name: summary[name] for name in ("EER", "minDCF", "threshold")}
         if stage is Stage.VALID:
-            self.state.setdefault("validations", {})[epoch] = scores
+            # The first set's stay.
+            self.state.setdefault("validations", {}).setdefault(
+                f"update {self.optimizer_step}", scores
+            )
         return scores
 
     def export(self, folder: Path, **options: Any) -> None:
-        """The model decides by the threshold of its epoch's validation, never by the test's."""
+        """The model decides by the threshold of its weights' validation, never by the test's."""
         if "scores" in options:
-            valid = self.state.get("validations", {}).get(self.test_record["epoch"])
+            record, validations = self.test_record, self.state.get("validations", {})
+            by_epoch = validations.get(record["epoch"])  # As Motet 0.1 kept them.
+            valid = validations.get(f"update {record['optimizer_step']}", by_epoch)
             options["scores"] = ({"valid": valid} if valid else {}) | options["scores"]
         super().export(folder, **options)

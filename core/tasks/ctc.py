@@ -32,6 +32,7 @@ class CTCBrain(RecognitionBrain):
 
     task = "ctc"
     required_keys = ("tokenizer",)
+    _most_seconds = 20 * 60
 
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:

@@ -13,7 +13,7 @@ from motet.core.nn.enhancement import decibels
 from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.mixtures import add_pairs
 from motet.core.tasks.pieces import cut_training_set
-from motet.core.tasks.splits import Splits
+from motet.core.tasks.splits import Splits, purpose_of
 from motet.core.training.position import Stage
 from motet.utils.errors import InputError
 from motet.utils.files import atomic_path
@@ -38,7 +38,7 @@ class EnhancementBrain(TaskBrain):
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
         cut_training_set(hparams, splits)
         for split, dataset in splits.items():
-            mix = hparams.get(f"{split}_mix", hparams.get("mix"))
+            mix = hparams.get(f"{purpose_of(split)}_mix", hparams.get("mix"))
             add_pairs(dataset, split, mix, hparams["sample_rate"])
 
     @property
@@ -83,9 +83,10 @@ class EnhancementBrain(TaskBrain):
         self.examples.record(batch.id[:EXAMPLES], cut)
 
     def _write_examples(self, folder: Path) -> None:
+        prefix = "" if self._results_name == "test" else f"{self._results_name}-"
         for number, (_, versions) in enumerate(self.examples.records, 1):
             for name, samples in zip(("noisy", "enhanced", "clean"), versions, strict=True):
-                with atomic_path(folder / "examples" / f"{number}-{name}.wav") as temporary:
+                with atomic_path(folder / "examples" / f"{prefix}{number}-{name}.wav") as temporary:
                     soundfile.write(temporary, samples, self.hparams.sample_rate, "FLOAT")
 
 

@@ -9,7 +9,7 @@ from motet.utils.files import write_text
 
 
 def write_predictions(
-    folder: Path, rows: Iterable[tuple[str, str, str]], recordings: Metric
+    folder: Path, name: str, rows: Iterable[tuple[str, str, str]], recordings: Metric
 ) -> None:
     """Each row is an id, its reference and its hypothesis."""
     wavs = dict(recordings.records)
@@ -18,4 +18,4 @@ def write_predictions(
         for id, reference, hypothesis in rows
     )
     lines = (json.dumps(prediction, ensure_ascii=False) + "\n" for prediction in predictions)
-    write_text(folder / "predictions_test.jsonl", "".join(lines))
+    write_text(folder / f"predictions_{name}.jsonl", "".join(lines))

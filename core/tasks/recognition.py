@@ -7,7 +7,9 @@ from typing import Any
 from motet.core.metrics import ErrorRate, Metric
 from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.predictions import write_predictions
+from motet.core.tasks.splits import Splits
 from motet.core.training.position import Stage
+from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 TRANSCRIPTS_SHOWN = 5
@@ -15,6 +17,24 @@ TRANSCRIPTS_SHOWN = 5
 
 class RecognitionBrain(TaskBrain):
     """Its batches have `id`, `text` and `wav`. A subclass passes its transcripts to `score`."""
+
+    @classmethod
+    def _check_targets(cls, splits: Splits) -> None:
+        for key, dataset in (item for item in splits.items() if item[0] != "train"):
+            try:
+                texts = dataset.column("text")
+            except InputError as error:
+                raise InputError(f"The {key} set has no transcripts. {error}") from None
+            if None in texts:
+                raise InputError(
+                    f"Utterance '{dataset.id_of(texts.index(None))}' of the {key} set has no text. "
+                    "Fill it in, or remove the row."
+                )
+            if texts and not any(str(text).strip() for text in texts):
+                raise InputError(
+                    f"All transcripts of the {key} set are empty, so it can't be scored. "
+                    "`motet transcribe` needs none."
+                )
 
     def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
         self.error_rate, self.recordings = ErrorRate(), Metric()
@@ -36,9 +56,9 @@ class RecognitionBrain(TaskBrain):
         return {"WER": summary["WER"], "CER": summary["CER"]}
 
     def _write_transcripts(self, folder: Path) -> None:
-        self.error_rate.write_stats(folder / "wer_test.txt")
+        self.error_rate.write_stats(folder / f"wer_{self._results_name}.txt")
         rows = ((a.id, a.reference, a.hypothesis) for a in self.error_rate.alignments)
-        write_predictions(folder, rows, self.recordings)
+        write_predictions(folder, self._results_name, rows, self.recordings)
 
     def _show_transcripts(self) -> None:
         alignments = self.error_rate.alignments

@@ -1,6 +1,7 @@
 """The training, validation and test sets that a YAML names."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +14,9 @@ from motet.utils.errors import InputError
 from motet.utils.logs import ON_ALL_RANKS
 
 logger = logging.getLogger(__name__)
+# By "train", "valid" and "test". Of named sets the first is that, and others are "test NAME".
 Splits = dict[str, DynamicItemDataset]
+PURPOSES = ("train", "valid", "test")
 HoldOut = Callable[[Mapping[str, Any], DynamicItemDataset, float], list[pa.Table]]
 
 
@@ -23,21 +26,54 @@ def chunk_seconds_for(splits: Splits, least: int) -> int:
     return max(least, int(longest) + 2)
 
 
-def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut) -> Splits:
+def purpose_of(key: str) -> str:
+    return key.partition(" ")[0]
+
+
+def named_sources(hparams: Mapping[str, Any], purpose: str) -> dict[str, tuple[str | None, Any]]:
+    """The name and the source of each set in `PURPOSE_data`, by its key in `Splits`."""
+    given = hparams.get(f"{purpose}_data")
+    if not isinstance(given, Mapping):
+        return {} if given is None else {purpose: (None, given)}
+    if purpose == "train":
+        raise InputError("train_data takes one set. Join several with motet.core.data.mix.")
+    sources: dict[str, tuple[str | None, Any]] = {}
+    for name, source in given.items():
+        if not re.fullmatch(r"\w[\w.+-]*", str(name)) or (purpose, name) == ("test", "valid"):
+            raise InputError(
+                f"{purpose}_data can't have a set named '{name}'. Names go into those of files, "
+                "so use letters, digits and hyphens. 'valid' stands for the validation set."
+            )
+        if source is not None:
+            sources[f"{purpose} {name}" if sources else purpose] = str(name), source
+    return sources
+
+
+def sets_for(hparams: Mapping[str, Any], splits: Splits, purpose: str) -> Any:
+    """As `fit` and `evaluate` take them: one dataset, or several by name."""
+    named = {
+        name: splits[key] for key, (name, _) in named_sources(hparams, purpose).items() if name
+    }
+    return named or splits[purpose]
+
+
+def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut, most_seconds: float) -> Splits:
     """From `train_data`, `valid_data` and `test_data`, which are manifests or datasets.
 
     A missing validation set is split off the training set by `hold_out`. There may be no test set.
+    No utterance may last over `most_seconds`, unless the YAML's `max_seconds` allows it.
     """
     splits = {}
-    for name in ("train", "valid", "test"):
-        source = hparams.get(f"{name}_data")
-        if isinstance(source, DynamicItemDataset):
-            splits[name] = source
-        elif source is not None:
-            splits[name] = DynamicItemDataset(read_manifest(source, hparams.get("data_root")))
+    for purpose in PURPOSES:
+        for key, (_, source) in named_sources(hparams, purpose).items():
+            if isinstance(source, DynamicItemDataset):
+                splits[key] = source
+            else:
+                splits[key] = DynamicItemDataset(read_manifest(source, hparams.get("data_root")))
     if "train" not in splits:
         raise InputError("There is no train_data. Name a manifest with --train_data.")
     splits = _as_stated(splits)
+    splits = _without_overlong(splits, max(most_seconds, hparams.get("max_seconds") or 0))
     _warn_of_shared_audio(splits)
     if "valid" not in splits:
         fraction, whole = hparams.get("valid_fraction", 0.1), splits["train"]
@@ -64,9 +100,9 @@ def _as_stated(given: Splits) -> Splits:
     for name, whole in given.items():
         parts = stated_splits(whole.table)
         sizes = ", ".join(f"{len(part):,} {split}" for split, part in parts.items())
-        if "train" in parts and name in parts:
+        if "train" in parts and purpose_of(name) in parts:
             taken = [name, *(split for split in parts if name == "train" and split not in given)]
-            splits |= {split: whole.with_table(parts[split]) for split in taken}
+            splits |= {split: whole.with_table(parts[purpose_of(split)]) for split in taken}
             logger.info(
                 "%s_data states its splits (%s), and supplies: %s.", name, sizes, ", ".join(taken)
             )
@@ -76,7 +112,28 @@ def _as_stated(given: Splits) -> Splits:
                 *(name, sizes),
                 extra=ON_ALL_RANKS,
             )
-    return {name: splits[name] for name in ("train", "valid", "test") if name in splits}
+    return {
+        key: splits[key] for purpose in PURPOSES for key in splits if purpose_of(key) == purpose
+    }
+
+
+def _without_overlong(splits: Splits, seconds: float) -> Splits:
+    """One such recording would exhaust the memory, whatever the batch."""
+    kept = dict(splits)
+    for key, dataset in splits.items():
+        if not (count := int((dataset.durations > seconds).sum())):
+            continue
+        row = int(dataset.durations.argmax())
+        problem = (
+            f"{count} utterances of the {key} set last over {seconds / 60:g} minutes, such as "
+            f"'{dataset.id_of(row)}' ({dataset.durations[row] / 60:.0f} minutes)"
+        )
+        advice = "Cut them with the columns `start` and `end`, or allow them with max_seconds."
+        if key != "train" or count == len(dataset):
+            raise InputError(f"{problem}. {advice}")
+        logger.warning("%s, and are left out. %s", problem, advice, extra=ON_ALL_RANKS)
+        kept[key] = dataset.filtered_by_duration(max_seconds=seconds)
+    return kept
 
 
 def _warn_of_shared_audio(splits: Splits) -> None:

@@ -1,14 +1,18 @@
 """What the trainer needs of a Brain, so that nothing here imports Brain itself."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from torch import Tensor
 from torch.optim import Optimizer
 
 from motet.core.checkpoint.checkpointer import Checkpointer
 from motet.core.training.position import Stage
+
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+STEP_HOOKS = ("fit_batch", "on_fit_batch_start", "on_fit_batch_end")
+_STATELESS: set[object] = set()
 
 
 class Hooks(Protocol):
@@ -29,8 +33,19 @@ class Hooks(Protocol):
     def on_evaluate_start(self, max_key: str | None, min_key: str | None) -> None: ...
     def on_stage_start(self, stage: Stage, epoch: int | None) -> None: ...
     def fit_batch(self, batch: Any) -> Tensor | None: ...
+    def on_update_end(self) -> None: ...
     def evaluate_batch(self, batch: Any, stage: Stage) -> Tensor | None: ...
     def loss_weight(self, batch: Any) -> float: ...
     def on_stage_end(
         self, stage: Stage, stage_loss: float, epoch: int | None
     ) -> Mapping[str, Any] | None: ...
+
+
+def stateless(hook: Hook) -> Hook:
+    """Marks a hook that leaves nothing which the other ranks would have to hear of."""
+    _STATELESS.add(hook)
+    return hook
+
+
+def are_stateless(hooks: Hooks, *names: str) -> bool:
+    return all(getattr(getattr(hooks, name), "__func__", None) in _STATELESS for name in names)

@@ -1,6 +1,7 @@
 """Where a run stands: its stage, its epoch and its batch."""
 
-import copy
+import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,6 +10,8 @@ from typing import Any
 from motet.core.checkpoint.catalog import Goal, is_score
 from motet.core.runs.records import Record
 from motet.utils.errors import InputError
+
+ENDLESS = sys.maxsize - 1  # The limit of epochs of a run that is given in updates alone.
 
 
 class Stage(Enum):
@@ -20,9 +23,13 @@ class Stage(Enum):
 
 
 class EpochCounter:
-    """Counts epochs from 1 to `limit`. During `fit`, `current` is the one under way."""
+    """Counts epochs from 1 to `limit`. During `fit`, `current` is the one under way.
 
-    def __init__(self, limit: int) -> None:
+    A limit of None or infinity leaves the end to `--optimizer_step_limit`.
+    """
+
+    def __init__(self, limit: Any) -> None:
+        limit = ENDLESS if limit in (None, math.inf, "inf") else limit
         if isinstance(limit, bool) or not isinstance(limit, int) or limit < 0:
             raise InputError(f"The number of epochs must be a whole number, not {limit!r}.")
         self.limit = limit
@@ -48,6 +55,7 @@ class Progress:
     stage: Stage = Stage.TRAIN
     begun: bool = False  # Whether the stage's `on_stage_start` has run.
     train_batch: int = 0  # Batches done of this epoch. It is 0 again once all are.
+    valid_set: int = 0  # Which of several is under way.
     valid_batch: int = 0
     optimizer_step: int = 0
     nonfinite_in_a_row: int = 0
@@ -73,9 +81,23 @@ class Progress:
         return int(self.history[-1]["epoch"]) if self.history else 0
 
     @property
+    def last_stage_step(self) -> int:
+        """The update after which the last stage ended."""
+        return int(self.history[-1]["optimizer_step"]) if self.history else 0
+
+    @property
     def validations(self) -> list[Record]:
-        current = self.history[self.outdated_records :]
-        return [record for record in current if record["stage"] == Stage.VALID.value]
+        """Those on the first validation set, which alone ranks. It follows a training stage."""
+        found, first = [], None
+        for index, record in enumerate(self.history):
+            first = None if record["stage"] == Stage.TRAIN.value else first or record
+            if (
+                first
+                and first.get("split") == record.get("split")
+                and index >= self.outdated_records
+            ):
+                found.append(record)
+        return found
 
     def best(self, goal: Goal) -> list[Record]:
         """The validations that share the best score, oldest first."""
@@ -88,15 +110,15 @@ class Progress:
         fresh = Progress(epochs_done, optimizer_step=self.optimizer_step, history=self.history)
         vars(self).update(vars(fresh), outdated_records=self.outdated_records)
 
-    def move_to(self, stage: Stage) -> None:
-        self.stage, self.begun, self.valid_batch = stage, False, 0
+    def move_to(self, stage: Stage, valid_set: int = 0) -> None:
+        self.stage, self.begun, self.valid_set, self.valid_batch = stage, False, valid_set, 0
 
     def state_dict(self) -> dict[str, Any]:
         """Checkpoints name the cursors `batch`, the present stage's, and `cut_at`, training's."""
-        state = copy.deepcopy(vars(self)) | {"stage": self.stage.value, "batch": self.batch}
+        state = vars(self) | {"stage": self.stage.value, "batch": self.batch}
         state["cut_at"] = state.pop("train_batch")
         del state["valid_batch"]
-        return state
+        return state | {"history": list(self.history)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = state | {"stage": Stage(state["stage"])}

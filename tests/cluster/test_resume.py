@@ -39,6 +39,16 @@ def test_killed_anywhere_it_ends_bit_identical(cluster_of, unbroken, nodes):
     assert "after validation batch" in cluster_log(cluster)
 
 
+@pytest.mark.parametrize("nodes", [[1], [2, 1]], ids=str)
+def test_killed_in_and_between_validations_by_steps(cluster_of, unbroken, nodes):
+    cluster, points = cluster_of(nodes), ["valid 2 batch 7", "step 7", "epoch 3"]
+    job, steps = kill_at_each(cluster, points, *EVERY_STEP, *laden.BY_STEPS)
+    assert laden.outcome(cluster, job) == unbroken(sum(nodes), *laden.BY_STEPS)
+    assert steps[1] == 5 and steps[2] in (5, 6) and steps[3] == 10
+    validated = [line["optimizer_step"] for line in laden.scores_on(cluster)[1::2]]
+    assert validated == [3, 5, 7, 10, 11]
+
+
 def cluster_log(cluster):
     return (cluster.disk() / "run/log.txt").read_text()
 

@@ -29,17 +29,21 @@ class Speller(Brain):
         self.update(ctc_loss(scores, batch.x.lengths, *batch.tokens, blank_id=0))
 
 
-@pytest.mark.parametrize("micro_batch_size", [None, 1])
-@pytest.mark.parametrize(
-    ("tokens", "words"),
-    [([1, 1, 1], "Utterance 1: A transcript is too long"), ([9], "4 outputs don't cover")],
-)
-def test_training_stops_at_a_bad_transcript_as_on_a_cpu(tokens, words, micro_batch_size):
-    rows = [{"x": torch.ones(4, 2), "tokens": torch.tensor(each)} for each in ([1], tokens, [2])]
-    options = {"device": "cuda", "micro_batch_size": micro_batch_size}
+def train(device, transcripts, micro_batch_size=None):
+    torch.manual_seed(0)
+    rows = [{"x": torch.ones(4, 2), "tokens": torch.tensor(each)} for each in transcripts]
+    options = {"device": device, "micro_batch_size": micro_batch_size}
     brain = Speller({"output": torch.nn.Linear(2, 4)}, torch.optim.SGD, run_opts=options)
-    with pytest.raises(InputError, match=words):
-        brain.fit(1, rows, train_loader_kwargs={"batch_size": 3, "num_workers": 0})
+    brain.fit(1, rows, train_loader_kwargs={"batch_size": 4, "num_workers": 0})
+    return brain.modules.output.weight.cpu()
+
+
+@pytest.mark.parametrize("micro_batch_size", [None, 1])
+def test_bad_transcripts_are_treated_as_on_a_cpu(micro_batch_size):
+    with pytest.raises(InputError, match="4 outputs don't cover"):
+        train("cuda", [[1], [9], [2]], micro_batch_size)
+    unalignable = train("cuda", [[1], [1, 1, 1], [2], [3]], micro_batch_size)
+    torch.testing.assert_close(unalignable, train("cpu", [[1], [2], [3]]))
 
 
 def test_outside_a_brain_it_raises_at_once():

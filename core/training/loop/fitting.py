@@ -1,7 +1,7 @@
 """The training loop: train, validate and save, until the triggers say that it is over."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -13,10 +13,11 @@ from motet.core.runs.records import Record, scores_of
 from motet.core.training.loop.stages import Stages
 from motet.core.training.loop.steps import Steps
 from motet.core.training.loop.triggers import Due, Triggers
-from motet.core.training.position import EpochCounter, Progress, Stage
+from motet.core.training.position import ENDLESS, EpochCounter, Progress, Stage
 from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.saver import CheckpointSaver
 from motet.core.training.step.requests import Requests
+from motet.core.training.step.updater import Step
 from motet.utils.ending import EXIT_CODES, JobVerdict, ending
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.logs import ON_ALL_RANKS
@@ -34,18 +35,19 @@ class FitLoop:
     requests: Requests
     saver: CheckpointSaver | None
     journal: Journal
-    loaders: dict[Stage, Loader]
+    train_loader: Loader
+    valid_loaders: dict[str | None, Loader]  # By the set's name, if it has one.
     triggers: Triggers
     schedules: Schedules
     resuming: Resuming | None
     after_step: Callable[[], None]
 
-    def run(self, epochs: list[int], counter: EpochCounter) -> None:
+    def run(self, epochs: Sequence[int], counter: EpochCounter) -> None:
         self._has_stepped = False
         while not (reason := self.triggers.reason_to_end(self.progress)):
             self.epoch = counter.current = epochs[self.progress.epochs_done]
             self._report_status(self.epoch)
-            plan = self.loaders[Stage.TRAIN].begin(self.epoch)
+            plan = self.train_loader.begin(self.epoch)
             if self.saver:
                 self.saver.setup.plan = plan
             self._train()
@@ -55,7 +57,7 @@ class FitLoop:
         logger.info("Training is over: %s.", reason)
 
     def _train(self) -> None:
-        progress, loader, epoch = self.progress, self.loaders[Stage.TRAIN], self.epoch
+        progress, loader, epoch = self.progress, self.train_loader, self.epoch
         if progress.stage is Stage.VALID:
             # A resumed validation's hooks may read metrics that this stage's hook makes.
             self._replay_start(Stage.TRAIN)
@@ -69,46 +71,45 @@ class FitLoop:
                     self.saver.check_state()  # Optimizers have made their state only now.
                 self._has_stepped = True
                 self.after_step()
-                if self._do_what_is_due(step.updated).validate:
+                if self._do_what_is_due(step).validate:
                     break
-            self.steps.end_training()
+            self.steps.end_training(loader)
             progress.train_batch %= total
             self._end(Stage.TRAIN, bar)
-        if Stage.VALID in self.loaders:
+        if self.valid_loaders:
             self.requests.agree("the end of training")
             self._do_what_is_due()
 
     def _validate(self) -> None:
-        if (loader := self.loaders.get(Stage.VALID)) is None:
-            return
-        self._start(Stage.VALID)
-        start = self.progress.valid_batch
-        with self.stages.bar(Stage.VALID, self.epoch, start, loader.count(0)) as bar:
-            for done in self.steps.evaluate(loader, Stage.VALID, start, bar):
-                self.progress.valid_batch = done
-                self._do_what_is_due()
-            self._end(Stage.VALID, bar)
+        progress = self.progress
+        for split, loader in list(self.valid_loaders.items())[progress.valid_set :]:
+            self._start(Stage.VALID, split)
+            with self.stages.bar(Stage.VALID, self.epoch, progress.batch, loader.count(0)) as bar:
+                for done in self.steps.evaluate(loader, Stage.VALID, progress.batch, bar):
+                    progress.valid_batch = done
+                    self._do_what_is_due()
+                self._end(Stage.VALID, bar)
 
     def _after_validation(self) -> None:
         """An epoch whose batches aren't all done stays open, and training goes on within it."""
-        progress, scores = self.progress, scores_of(self.progress.history[-1])
-        if not progress.train_batch:
-            self.schedules.after_epoch(scores)
-            progress.epochs_done += 1
+        progress, ends_epoch = self.progress, not self.progress.train_batch
+        scores = scores_of((progress.validations if self.valid_loaders else progress.history)[-1])
+        if ends_epoch or self.triggers.is_at_validation_interval(progress):
+            self.schedules.after_validation(scores, ends_epoch)
+        progress.epochs_done += ends_epoch
         progress.move_to(Stage.TRAIN)
-        agreed = self.requests.agree("the end of an epoch")
-        known = {*scores, *(key for save in agreed.saves for key in save.meta)}
+        self.requests.agree("the end of an epoch")
         for key, _ in self.triggers.ranking().goals if len(progress.validations) == 1 else ():
-            if key not in known:
+            if key not in scores:
                 text = "Checkpoints are ranked by '%s', but on_stage_end returned no such score.%s"
-                logger.warning(text, key, did_you_mean(key, known), extra=ON_ALL_RANKS)
+                logger.warning(text, key, did_you_mean(key, scores), extra=ON_ALL_RANKS)
         self._do_what_is_due(scores=scores)
 
-    def _start(self, stage: Stage) -> Due:
+    def _start(self, stage: Stage, split: str | None = None) -> Due:
         if self.progress.begun:
-            self._replay_start(stage)
+            self._replay_start(stage, split)
         else:
-            self.stages.start(stage, self.epoch)
+            self.stages.start(stage, self.epoch, split, self.progress.batch)
         if self.saver:
             self.saver.after_stage_start()
         self.steps.prepare()
@@ -116,29 +117,35 @@ class FitLoop:
         self.requests.agree("the start of a stage")
         return self._do_what_is_due()
 
-    def _replay_start(self, stage: Stage) -> None:
+    def _replay_start(self, stage: Stage, split: str | None = None) -> None:
         """Have the hook make its metrics again, refill them, and undo whatever else it did."""
         assert self.resuming
-        self.stages.start(stage, self.epoch)
+        self.stages.start(stage, self.epoch, split)
         self.requests.withdraw()
         self.resuming.load()
 
     def _end(self, stage: Stage, bar: ProgressBar) -> None:
         place = {"epoch": self.epoch, "optimizer_step": self.progress.optimizer_step}
         self.progress.history.append(self.stages.end(stage, self.epoch, bar, place))
-        self.progress.move_to(Stage.VALID)
+        if self.progress.valid_set:
+            self.requests.saves = []  # Their scores would compete with those of the first set.
+        self.progress.move_to(Stage.VALID, self.progress.valid_set + (stage is Stage.VALID))
         if self.saver:
             self.saver.check_state()
 
-    def _do_what_is_due(self, updated: bool = False, scores: Record | None = None) -> Due:
-        """Save and exit as the triggers say. A validation's `scores` are always saved."""
+    def _do_what_is_due(self, step: Step | None = None, scores: Record | None = None) -> Due:
+        """Log, save and exit as the triggers say. A validation's `scores` are always saved."""
         agreed, progress, saver = self.requests.agreed, self.progress, self.saver
         if agreed.stop:
             progress.stop_requested_under = self.triggers.epochs
-        batches = self.loaders[Stage.TRAIN].count(self.epoch)
-        due = self.triggers.due(progress, batches, agreed, updated)
+        batches = self.train_loader.count(self.epoch)
+        due = self.triggers.due(progress, batches, agreed, updated=bool(step and step.updated))
+        if step and due.log:
+            self.steps.log_update(step, self.epoch)
+        if due.save or agreed.flush_by_clock:
+            self.steps.flush()
         if saver and (due.save or scores):
-            self.steps.flush_losses()
+            self.journal.sync()
             ended = scores is not None and not progress.train_batch
             place = {"epoch": self.epoch, "optimizer_step": progress.optimizer_step}
             saver.save({**place, "end_of_epoch": ended, **(scores or {})}, agreed.saves)
@@ -161,6 +168,12 @@ class FitLoop:
         goal = self.triggers.goal(self.progress)
         if best := self.progress.best(goal):
             last = best[-1]  # Of equals, as among checkpoints.
-            status["best"] = {"key": goal.key, "value": last[goal.key], "epoch": last["epoch"]}
-        step, epochs = self.progress.optimizer_step, self.triggers.epochs
-        self.journal.update_status(epoch=epoch, epochs=epochs, optimizer_step=step, **status)
+            place = {key: last[key] for key in ("epoch", "optimizer_step")}
+            status["best"] = {"key": goal.key, "value": last[goal.key], **place}
+        self.journal.update_status(
+            epoch=epoch,
+            epochs=None if self.triggers.epochs == ENDLESS else self.triggers.epochs,
+            optimizer_step=self.progress.optimizer_step,
+            optimizer_steps=self.triggers.options.optimizer_step_limit,
+            **status,
+        )

@@ -16,6 +16,7 @@ from motet.core.training.hooks import Hooks
 from motet.core.training.position import Stage
 from motet.core.training.state.run_state import RunState
 from motet.core.training.state.saver import CheckpointSaver
+from motet.core.training.step.requests import Requests
 from motet.utils.errors import InputError
 from motet.utils.seeds import seed_device
 
@@ -28,6 +29,7 @@ class Stages:
     hooks: Hooks
     state: RunState
     journal: Journal
+    requests: Requests
     saver: CheckpointSaver | None
     split: str | None = None  # The name of the stage's set, if it has one.
     show_bar: bool = True
@@ -39,12 +41,15 @@ class Stages:
         self.state.expire()
         return result
 
-    def start(self, stage: Stage, epoch: int | None, split: str | None = None) -> None:
+    def start(
+        self, stage: Stage, epoch: int | None, split: str | None = None, done: int = 0
+    ) -> None:
+        """`done` counts the epoch's batches that earlier training stages took."""
         self.hooks.modules.train(stage is Stage.TRAIN)
-        self.hooks.step, self.split = 0, split
+        self.hooks.step, self.split = done, split
         self.call(self.hooks.on_stage_start, stage, epoch, key=_seed_key(stage, epoch))
-        self.state.stage_loss.clear()
-        self.state.skipped_audio.clear()
+        for metric in self.state.stage_metrics.values():
+            metric.clear()
         # A metric that outlives its stage holds everyone's data, and must count it only once.
         for metric in self.state.found.metrics.values() if self.runtime.job.rank else ():
             metric.clear()
@@ -61,7 +66,7 @@ class Stages:
             yield bar
 
     def end(self, stage: Stage, epoch: int | None, bar: ProgressBar, place: Record) -> Record:
-        """Merge the metrics, call the hook, and record what it returns."""
+        """Merge the metrics, call the hook, and record the scores that it returns or saves."""
         timing = self._timing(bar)
         bar.close()
         self._merge_metrics()
@@ -71,12 +76,21 @@ class Stages:
             raise InputError(
                 f"on_stage_end must return a dict of scores or None, not {returned!r}."
             )
-        scores = as_json(returned or {}, "on_stage_end's result")
+        saved = [item for save in self.requests.saves for item in save.meta.items()]
+        scores = self.state.logged.summarize()
+        scores |= {key: value for key, value in saved if type(value) in (int, float, type(None))}
+        scores = as_json({**scores, **(returned or {})}, "on_stage_end's result")
         advice = "Compute them from Metrics, which are merged, and from nothing of one rank's own."
-        require_same(self.runtime.job, "results of on_stage_end", scores, advice)
+        returned = {str(key): scores[str(key)] for key in returned or ()}
+        require_same(self.runtime.job, "results of on_stage_end", returned, advice)
+        # Ranks may differ in what they ask to save, and then rank 0's counts.
+        scores = self.runtime.job.broadcast("recording the scores", scores)
         if skipped := int(self.state.skipped_audio.summarize("weight")):
             scores["skipped_audio"] = skipped
+        if left_out := self.state.count_left_out()[0]:
+            scores["left_out"] = left_out
         scores = {key: value for key, value in scores.items() if key not in PLACE_KEYS}
+        place = place | ({"split": self.split} if self.split else {})
         record = {"stage": stage.value, **place, "loss": as_json(loss, "loss"), **scores}
         self.journal.record(record, timing, self.split)
         return record
@@ -85,7 +99,7 @@ class Stages:
         state, job = self.state, self.runtime.job
         if job.size == 1:
             return
-        metrics = {"loss": state.stage_loss, "skipped": state.skipped_audio, **state.found.metrics}
+        metrics = state.stage_metrics | state.found.metrics
         advice = "Make metrics in on_stage_start, which runs on every rank."
         require_same(job, "metrics", {n: type(m).__name__ for n, m in metrics.items()}, advice)
         by_rank = job.gather("merging the metrics", {n: m.state_dict() for n, m in metrics.items()})

@@ -1,19 +1,21 @@
 """The steps of a stage: each takes this rank's share of a batch through the user's hooks."""
 
 import logging
-import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from motet.core.data.loader import Loader, Share
+from motet.core.nn.left_out import ADVICE
 from motet.core.runs.progress_bar import ProgressBar
 from motet.core.runtime import Runtime
-from motet.core.training.hooks import Hooks
+from motet.core.training.hooks import STEP_HOOKS, Hooks, are_stateless
+from motet.core.training.loop.micro_batches import MicroBatch, MicroBatches, some_ids
+from motet.core.training.loop.update_log import UpdateLog
 from motet.core.training.position import Stage
 from motet.core.training.state.run_state import RunState
 from motet.core.training.step.catch_up import catch_up
@@ -22,15 +24,13 @@ from motet.core.training.step.requests import Requests
 from motet.core.training.step.updater import Choice, Step, Updater
 from motet.utils.errors import InputError, JobError
 from motet.utils.logs import ON_ALL_RANKS
-from motet.utils.readback import deferring
 from motet.utils.seeds import seed_device
-from motet.utils.tuning import tuned_kernels
 from motet.utils.watchdog.stall import stall_watch
 
 logger = logging.getLogger(__name__)
-# Losses wait on the device, since fetching each would stall it.
-MOST_WAITING_LOSSES = 256
-_DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+# A larger share of utterances without a loss ends the run. It is judged on a fair sample, since
+# batches hold like lengths, and once early, since an epoch may take a day.
+MOST_LEFT_OUT, FAIR_SAMPLE, EARLY_CHECK_BATCH = 0.3, 2000, 300
 
 
 @dataclass
@@ -43,14 +43,14 @@ class Steps:
     parallelism: Parallelism
     updater: Updater
     requests: Requests
-    has_step_hooks: Callable[[], bool]  # Whether a step may do more than update.
-    batch: Any = None  # The micro-batch that the hooks are working on.
-    batch_size: int = 0
-    should_step: bool = True
-    _losses: list[tuple[Any, float]] = field(default_factory=list)
+    update_log: UpdateLog
+    micro_batches: MicroBatches
 
     def __post_init__(self) -> None:
         self.job, self.options, self.device, self.seed = self.runtime
+        # Their losses wait on the device, since fetching each would stall it.
+        self._unread: list[MicroBatch] = []
+        self._last: list[MicroBatch] = []
 
     def prepare(self) -> None:
         """Take up the modules and optimizers as `on_stage_start` has left them."""
@@ -60,44 +60,69 @@ class Steps:
         self.parallelism.prepare(found.modules)
 
     def train(self, loader: Loader, epoch: int, bar: ProgressBar) -> Iterator[Step]:
-        progress, self._losses = self.state.progress, []
+        progress, self._unread = self.state.progress, []
+        self.update_log.clear()
         for share in self._load(loader.shares(epoch, progress.train_batch), "training", bar):
             with stall_watch.limit("A training step", self.options.stall_timeout):
                 step = self._train_on(loader, share, epoch)
+                if step.updated:
+                    self._after_update(step, share)
             progress.train_batch += 1
+            if progress.train_batch == EARLY_CHECK_BATCH:
+                self._refuse_too_many_left_out(loader)
             status = {"optimizer_step": progress.optimizer_step}
             bar.advance(progress.train_batch, share.seconds, step.loss, **status)
             yield step
 
     def update(self, loss: torch.Tensor, optimizer: Choice, retain_graph: bool) -> None:
-        if self.updater.step is None:
+        micro = self.micro_batches.current
+        if self.updater.step is None or micro is None:
             raise InputError("self.update can only be called from fit_batch, during fit.")
-        weight = float(self.hooks.loss_weight(self.batch))
-        self.updater.update(loss, weight, optimizer, retain_graph)
+        weight = float(self.hooks.loss_weight(micro.batch))
+        self.updater.update(loss, weight, micro.left_out.share, optimizer, retain_graph)
 
-    def end_training(self) -> None:
-        self.flush_losses()
-        self.parallelism.check_equal()
+    def log_update(self, step: Step, epoch: int) -> None:
+        """Log the step that was just taken."""
+        place = {"optimizer_step": self.state.progress.optimizer_step, "epoch": epoch}
+        rates = {"lr": next(iter(step.rates.values()))}
+        rates |= {f"lr/{name}": rate for name, rate in step.rates.items() if len(step.rates) > 1}
+        terms = [("loss", micro.loss, micro.loss_weight) for micro in self._last]
+        terms += [(*pair, micro.weight) for micro in self._last for pair in micro.logged]
+        self.update_log.add({**place, "loss": None, **rates, "grad_norm": step.grad_norm}, terms)
 
     def evaluate(self, loader: Loader, stage: Stage, start: int, bar: ProgressBar) -> Iterator[int]:
         """Each rank takes one whole batch a step. Yields how many are done."""
-        done, self._losses = start, []
+        done, state = start, self.state
+        average = state.average if stage is Stage.VALID else None  # A test has loaded it.
         evaluate_batch = torch.no_grad()(lambda _, batch: self.hooks.evaluate_batch(batch, stage))
         for share in self._load(loader.shares(0, start), "evaluation", bar):
             with stall_watch.limit("An evaluation step", self.options.stall_timeout):
-                losses = self._run(loader, share, evaluate_batch)
-                self._losses += [(loss, weight) for loss, weight in losses if loss is not None]
-                self.flush_losses()
+                with average.applied() if average else nullcontext():
+                    self._unread = self.micro_batches.run(loader, share, evaluate_batch)
+                state.expire()
+                for micro in self._unread:
+                    for name, value in micro.logged:
+                        state.logged.means[name].append(value, micro.weight)
+                self.flush()
                 self.requests.agree("an evaluation step", bool(share.batches), in_step=True)
             done = min(done + self.job.size, bar.total)
             bar.advance(done, share.seconds, None)
             yield done
 
-    def flush_losses(self) -> None:
-        """Bring the losses that wait on the device into the stage's mean."""
-        for loss, weight in self._losses:
-            self.state.stage_loss.append(loss, weight)
-        self._losses = []
+    def flush(self) -> None:
+        """Read what waits on the device, for the stage's means and the log. A collective."""
+        for micro in self._unread:
+            if micro.loss is not None:
+                self.state.stage_loss.append(micro.loss, micro.loss_weight)
+        left_out = sum(len(micro.left_out_ids) for micro in self._unread)
+        seen = sum(len(micro.ids) for micro in self._unread)
+        self.state.left_out.append([1, 0], [left_out, seen - left_out])
+        self._unread = []
+        self.update_log.flush()
+
+    def end_training(self, loader: Loader) -> None:
+        self._refuse_too_many_left_out(loader)
+        self.parallelism.check_equal()
 
     def _load(self, shares: Iterator[Share], name: str, bar: ProgressBar) -> Iterator[Share]:
         while True:
@@ -115,47 +140,47 @@ class Steps:
         step = self.updater.begin_step(share.utterances, len(share.batches))
 
         def fit_batch(number: int, batch: Any) -> Any:
-            step.micro_batch, self.should_step = number, number == step.micro_batches - 1
-            loss = self.hooks.fit_batch(batch)
-            return loss.detach() if isinstance(loss, torch.Tensor) else loss
+            step.micro_batch = number
+            return self.hooks.fit_batch(batch)
 
         self.parallelism.before_step()
-        losses = self._run(loader, share, fit_batch, epoch, self.job.rank)
+        self._last = self.micro_batches.run(loader, share, fit_batch, epoch, self.job.rank)
+        self.state.expire()
         self.updater.end_step()
-        if step.leader is not None and self.has_step_hooks():
+        if step.leader is not None and not are_stateless(self.hooks, *STEP_HOOKS):
             catch_up(self.job, self.state.changeable_by_hooks(), step.leader, bool(share.batches))
         self.parallelism.after_step(skipped=bool(step.nonfinite))
+        for micro in self._last:
+            micro.loss = step.loss if micro.loss is None else micro.loss
         if step.nonfinite:
             self._report_skipped(step, share, epoch)
-            return step
-        if step.updated:
-            self.state.progress.nonfinite_in_a_row = 0
-        self._losses += [(step.loss if loss is None else loss, weight) for loss, weight in losses]
-        if len(self._losses) > MOST_WAITING_LOSSES:
-            self.flush_losses()
+        else:
+            self._unread += self._last
+            if step.updated:
+                self.state.progress.nonfinite_in_a_row = 0
         return step
 
-    def _run(
-        self, loader: Loader, share: Share, work: Callable[[int, Any], Any], *seed_keys: object
-    ) -> list[tuple[Any, float]]:
-        """Do `work` on each micro-batch, and return the losses with their weights."""
-        dtype = _DTYPES[self.options.precision if loader.training else self.options.eval_precision]
-        losses, checks, self.hooks.step = [], [], share.index + 1
-        for number, (batch, ids) in enumerate(zip(share.batches, share.ids, strict=True)):
-            seed_device(self.device, self.seed, "model", share.index, number, *seed_keys)
-            with _naming_utterances(ids), tuned_kernels(self.device, loader.training):
-                self.batch, self.batch_size = loader.to_device(batch), len(ids)
-                autocast = torch.autocast(self.device.type, dtype, enabled=dtype is not None)
-                with autocast, deferring() as deferred:
-                    loss = work(number, self.batch)
-                losses.append((loss, float(self.hooks.loss_weight(self.batch))))
-            checks += [(ids, check) for check in deferred]
-        for ids, check in checks:
-            with _naming_utterances(ids):
-                check()
-        self.batch = None
-        self.state.expire()
-        return losses
+    def _after_update(self, step: Step, share: Share) -> None:
+        progress = self.state.progress
+        self.update_log.count(share.seconds)
+        if not are_stateless(self.hooks, "on_update_end"):
+            seed_device(self.device, self.seed, "on_update_end", progress.optimizer_step)
+            with self.micro_batches.working_on(MicroBatch([])) as in_hook:
+                self.hooks.on_update_end()
+            self._last = [*self._last, in_hook]
+            self.state.expire()
+            self.requests.agree_on_more("on_update_end")
+        if self.state.average:
+            self.state.average.update(step.trained)
+
+    def _refuse_too_many_left_out(self, loader: Loader) -> None:
+        self.flush()
+        by_rank = self.job.gather("counting utterances", self.state.count_left_out())
+        count, seen = map(sum, zip(*by_rank, strict=True))
+        is_fair_sample = seen >= min(len(loader.dataset) / 2, FAIR_SAMPLE)
+        if is_fair_sample and count > MOST_LEFT_OUT * seen and (count > 2 or count == seen):
+            message = f"{count} of {seen} training utterances have no loss; the log names them."
+            self.job.raise_together(JobError(f"{message} {ADVICE}"))
 
     def _report_skipped(self, step: Step, share: Share, epoch: int) -> None:
         is_suspect = step.nonfinite == "gradient" or not step.own_loss_is_finite
@@ -163,36 +188,12 @@ class Steps:
         ids = [id for ids in self.job.gather("skipping a step", own) for id in ids]
         what = f"The {step.nonfinite} is not finite in epoch {epoch}, batch {share.index + 1}"
         logger.warning(
-            "%s; skipping it. Utterances: %s.", what, _some(ids, 100), extra=ON_ALL_RANKS
+            "%s; skipping it. Utterances: %s.", what, some_ids(ids, 100), extra=ON_ALL_RANKS
         )
         self.state.progress.nonfinite_in_a_row += 1
         if (count := self.state.progress.nonfinite_in_a_row) >= self.options.nonfinite_patience:
             message = (
                 f"{what}, which makes {count} in a row (--nonfinite_patience). Check the "
-                f"utterances ({_some(ids, 5)}), or lower the learning rate."
+                f"utterances ({some_ids(ids, 5)}), or lower the learning rate."
             )
             self.job.raise_together(JobError(message))
-
-
-def _some(ids: list[str], most: int = 20) -> str:
-    return ", ".join(ids[:most]) + f" and {len(ids) - most} more" * (len(ids) > most)
-
-
-@contextmanager
-def _naming_utterances(ids: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if rows := getattr(error, "rows", None):
-            named = _some([ids[row] for row in rows if row < len(ids)])
-            raise InputError(f"Utterance {named}: {error}") from None
-        raise
-    except Exception as error:
-        if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
-            raise JobError(
-                f"Out of memory on a batch of {len(ids)} utterances ({_some(ids, 5)}). Pass "
-                "--micro_batch_seconds or --micro_batch_size: the batch is then computed in "
-                "pieces, and the training stays the same."
-            ) from error
-        logger.warning("The batch that failed held %s.", _some(ids))
-        raise

@@ -1,24 +1,27 @@
 """Builds the parts that train and evaluate a Brain, and starts its `fit` and `evaluate`."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from motet.core.agreement import require_same
 from motet.core.checkpoint.catalog import Goal
 from motet.core.data.loader import Loader
+from motet.core.data.preflight import check_loadable
 from motet.core.optim.schedules import Schedules
 from motet.core.runs.journal import Journal
 from motet.core.runs.records import Record
 from motet.core.runtime import Runtime
 from motet.core.training.hooks import Hooks
 from motet.core.training.loop.fitting import FitLoop
+from motet.core.training.loop.micro_batches import MicroBatches
 from motet.core.training.loop.profiling import profiling
 from motet.core.training.loop.stages import Stages
 from motet.core.training.loop.steps import Steps
 from motet.core.training.loop.triggers import Triggers
-from motet.core.training.position import EpochCounter, Progress, Stage
+from motet.core.training.loop.update_log import UpdateLog
+from motet.core.training.position import ENDLESS, EpochCounter, Progress, Stage
 from motet.core.training.state.best import init_from, load_best
 from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.run_state import RunState
@@ -33,53 +36,64 @@ from motet.utils.signals import signals
 
 logger = logging.getLogger(__name__)
 Data = tuple[Any, Mapping[str, Any] | None]  # A dataset and its loader's settings.
+Sets = Mapping[str | None, Data]  # By name. A lone set needs none.
 
 
 class Trainer:
     """Owns the parts. Each is given those that it uses, and none knows the Trainer."""
 
-    def __init__(self, brain: Hooks, runtime: Runtime, has_step_hooks: Callable[[], bool]) -> None:
+    def __init__(self, brain: Hooks, runtime: Runtime) -> None:
         self.brain, self.runtime = brain, runtime
         self.job, self.options, self.device, _ = runtime
+        if (decay := self.options.ema_decay) and decay >= 1:
+            raise InputError(f"ema_decay must be under 1, such as 0.999, not {decay}.")
         self.has_trained = self.is_busy = False
         self.after_resume: Callable[[], None] = lambda: None  # Its changes are accepted by then.
         self.progress, self.requests = Progress(), Requests(runtime)
-        self.parallelism = spread = (Replicated if self.job.size > 1 else Parallelism)(self.job)
-        self.updater = Updater(runtime, spread, self.requests, self.progress)
-        self.state = state = RunState(brain, self.progress, self.updater.loss_scale)
+        self.parallelism = (Replicated if self.job.size > 1 else Parallelism)(self.job)
+        self.updater = Updater(runtime, self.parallelism, self.requests, self.progress)
+        self.state = state = RunState(brain, self.progress, self.updater.loss_scale, decay)
         self.journal = Journal(runtime, vars(brain.hparams))
-        self.saver = (
-            CheckpointSaver(runtime, state, spread, self.requests) if state.manager else None
-        )
-        self.stages = Stages(runtime, brain, state, self.journal, self.saver)
-        self.steps = Steps(
-            runtime, brain, state, spread, self.updater, self.requests, has_step_hooks
-        )
+        self.saver: CheckpointSaver | None = None
+        if state.manager:
+            self.saver = CheckpointSaver(runtime, state, self.parallelism, self.requests)
+        self.stages = Stages(runtime, brain, state, self.journal, self.requests, self.saver)
+        self.micro_batches, log = MicroBatches(runtime, brain), UpdateLog(runtime, self.journal)
+        parts = self.parallelism, self.updater, self.requests, log, self.micro_batches
+        self.steps = Steps(runtime, brain, state, *parts)
 
     def fit(
-        self, epochs: list[int], counter: EpochCounter, data: Mapping[Stage, Data], bar: bool | None
+        self,
+        epochs: Sequence[int],
+        counter: EpochCounter,
+        train: Data,
+        valid: Sets,
+        bar: bool | None,
     ) -> None:
         saver, options = self.saver, self.options
-        if options.early_stopping_patience and Stage.VALID not in data:
-            raise InputError("early_stopping_patience needs a validation set.")
+        for option in ("early_stopping_patience", "valid_interval_steps"):
+            if getattr(options, option) and not valid:
+                raise InputError(f"{option} needs a validation set.")
         with self._running("fit", bar), ExitStack() as stack:
             self.progress.begin_fit(epochs_done=counter.current)
-            loaders = {s: stack.enter_context(self._loader(s, data[s])) for s in data}
+            loader = stack.enter_context(self._loader(Stage.TRAIN, train))
+            valids = {n: stack.enter_context(self._loader(Stage.VALID, valid[n])) for n in valid}
+            for name, (dataset, _) in valid.items():
+                check_loadable(dataset, f"validation set {name or ''}".strip(), self.runtime)
             stack.enter_context(signals.deferred())
             stack.callback(self.updater.use, {})
             resuming = stack.enter_context(saver.training()) if saver else None
             if options.init_from and not resuming:
                 init_from(self.runtime, self.state)
             first_epoch = epochs[0] if epochs else 1
-            updates = loaders[Stage.TRAIN].full_count(first_epoch)
-            steps = loaders[Stage.TRAIN].total_steps(epochs)
-            schedules = self._call_on_fit_start(len(epochs), steps)
-            self._introduce(loaders[Stage.TRAIN], updates)
+            updates = loader.full_count(first_epoch)
+            schedules = self._call_on_fit_start(len(epochs), loader.total_steps(epochs), updates)
+            self._introduce(loader, updates)
             triggers = Triggers(options, len(epochs), self.state.ranking)
             if saver:
-                saver.record_run(loaders, 1 if schedules.by_epoch else updates)
+                saver.record_run(loader, valids, 1 if schedules.by_epoch else updates)
                 if self.progress.train_batch and self.progress.epochs_done < len(epochs):
-                    saver.setup.plan = loaders[Stage.TRAIN].begin(epochs[self.progress.epochs_done])
+                    saver.setup.plan = loader.begin(epochs[self.progress.epochs_done])
             if resuming:
                 self._resume(resuming, first_epoch, not triggers.reason_to_end(self.progress))
             history, step = self.progress.history, self.progress.optimizer_step
@@ -87,35 +101,42 @@ class Trainer:
             after_step = stack.enter_context(profiling(self.journal.folder, self.runtime))
             self.has_trained = True
             parts = self.progress, self.stages, self.steps, self.requests, saver, self.journal
-            FitLoop(*parts, loaders, triggers, schedules, resuming, after_step).run(epochs, counter)
+            loop = FitLoop(*parts, loader, valids, triggers, schedules, resuming, after_step)
+            loop.run(epochs, counter)
 
     def evaluate(
-        self, data: Data, split: str | None, goal: Goal | None, average: int, bar: bool | None
-    ) -> tuple[Record, float]:
-        """Returns the test's record and its loss."""
-        with self._running("evaluate", bar):
-            place = load_best(
-                self.runtime, self.state, self.parallelism, goal, average, self.has_trained
-            )
+        self, sets: Sets, goal: Goal | None, average: int, bar: bool | None
+    ) -> dict[str | None, tuple[Record, float]]:
+        """Returns each set's record and loss."""
+        with self._running("evaluate", bar), ExitStack() as stack:
+            parts = self.runtime, self.state, self.parallelism
+            place = load_best(*parts, goal, average, self.has_trained)
             self._equalize_model()
             keys = [goal.key if goal and goal.sign == sign else None for sign in (-1, 1)]
             self.stages.call(self.brain.on_evaluate_start, *keys)
-            with self._loader(Stage.TEST, data) as loader, self.journal.open(None):
-                self.stages.start(Stage.TEST, None, split)
-                with self.stages.bar(Stage.TEST, None, 0, loader.count(0)) as shown:
-                    for _ in self.steps.evaluate(loader, Stage.TEST, 0, shown):
-                        pass
-                    record = self.stages.end(Stage.TEST, None, shown, place)
-        return record, self.state.stage_loss.summarize()
+            loaders = {n: stack.enter_context(self._loader(Stage.TEST, sets[n])) for n in sets}
+            stack.enter_context(self.journal.open(None))
+            return {split: self._test(loader, split, place) for split, loader in loaders.items()}
 
-    def _call_on_fit_start(self, epochs: int, steps: int) -> Schedules:
+    def _test(self, loader: Loader, split: str | None, place: Record) -> tuple[Record, float]:
+        self.stages.start(Stage.TEST, None, split)
+        with closing(loader), self.stages.bar(Stage.TEST, None, 0, loader.count(0)) as bar:
+            for _ in self.steps.evaluate(loader, Stage.TEST, 0, bar):
+                pass
+            return self.stages.end(Stage.TEST, None, bar, place), self.state.stage_loss.summarize()
+
+    def _call_on_fit_start(self, epochs: int, steps: int, updates_an_epoch: int) -> Schedules:
         brain, state = self.brain, self.state
         brain.optimizers_dict, brain.schedulers = {}, {}
         self.stages.call(brain.on_fit_start)
         if not state.found.optimizers:  # An on_fit_start that didn't call super's.
             self.stages.call(brain.init_optimizers)
+        epochs = -(-steps // max(updates_an_epoch, 1)) if epochs == ENDLESS else epochs
         kinds, interval = brain.scheduler_class, brain.scheduler_interval
         schedules = Schedules(state.found.optimizers, kinds, interval, steps, epochs, state.ranking)
+        if (limit := self.options.optimizer_step_limit) and steps < limit:
+            text = "The epochs end after %d updates. For all %d, make their number inf."
+            logger.info(text, steps, limit)
         brain.schedulers.update(schedules.schedulers)
         self.updater.after_update = schedules.after_update
         state.watch_attributes()
@@ -149,6 +170,8 @@ class Trainer:
         logger.info("%s: %s, %s.", type(self.brain).__name__, model, where)
         text = "The job's batch is %s, so each rank's share is %s; %d updates an epoch."
         logger.info(text, loader.batch_text(1), loader.batch_text(job.size), updates_an_epoch)
+        if decay := self.options.ema_decay:
+            logger.info("Validation and tests use the weights' moving average (decay %g).", decay)
 
     def _loader(self, stage: Stage, data: Data) -> closing[Loader]:
         loader = Loader(*data, stage is Stage.TRAIN, self.runtime)

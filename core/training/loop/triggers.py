@@ -12,12 +12,13 @@ from motet.core.training.step.requests import Agreed
 class Due(NamedTuple):
     """What must be done before the next step."""
 
+    log: bool  # The update that was just made goes into `steps.jsonl`.
     save: bool
     validate: bool  # The training stage ends here, and validation follows if there is a set.
 
 
 class Triggers(NamedTuple):
-    """Decides when to validate, save and stop: by epoch, by update and by the clock."""
+    """Decides when to log, validate, save and stop: by epoch, by update and by the clock."""
 
     options: RunOptions
     epochs: int
@@ -25,28 +26,46 @@ class Triggers(NamedTuple):
 
     def due(self, progress: Progress, batches: int, agreed: Agreed, updated: bool) -> Due:
         """`batches` is the epoch's length, and `updated` whether an update was just made."""
-        interval = self.options.ckpt_interval_steps
-        by_updates = updated and interval and progress.optimizer_step % interval == 0
+        options, step = self.options, progress.optimizer_step
+
+        # Not by `updated`: a run may resume between this update and its validation.
+        validate = self.is_at_validation_interval(progress) and step > progress.last_stage_step
+        save = updated and _is_at(step, options.ckpt_interval_steps)
         return Due(
-            save=bool(by_updates or agreed.save_by_clock or agreed.saves or agreed.exit),
-            validate=progress.train_batch >= batches or bool(self._reason_to_stop(progress)),
+            log=updated and _is_at(step, options.log_interval_steps),
+            save=bool(save or agreed.save_by_clock or agreed.saves or agreed.exit),
+            validate=validate or progress.train_batch >= batches or self._must_stop(progress),
         )
+
+    def is_at_validation_interval(self, progress: Progress) -> bool:
+        return _is_at(progress.optimizer_step, self.options.valid_interval_steps)
 
     def goal(self, progress: Progress) -> Goal:
         """The score that decides which validation is the best."""
         return self.ranking().goals_in(progress.validations)[0]
 
     def reason_to_end(self, progress: Progress) -> str | None:
-        goal = self.goal(progress)
         if progress.epochs_done >= self.epochs:
             return f"all {self.epochs} epochs are done"
         if progress.stage is not Stage.TRAIN or progress.begun:
             return None  # A stage that has begun is seen to its end, and so is its validation.
-        if (patience := self.options.early_stopping_patience) and (best := progress.best(goal)):
-            since = best[0]["epoch"]
-            if progress.last_epoch - since >= patience:
-                return f"{goal.key} has not improved since epoch {since}"
-        return self._reason_to_stop(progress)
+        return self._reason_to_stop_early(progress) or self._reason_to_stop(progress)
+
+    def _reason_to_stop_early(self, progress: Progress) -> str | None:
+        patience, goal = self.options.early_stopping_patience, self.goal(progress)
+        if not (patience and (best := progress.best(goal))):
+            return None
+        unit = "optimizer_step" if self.options.valid_interval_steps else "epoch"
+        since = best[0][unit]
+        if (
+            len({record[unit] for record in progress.validations if record[unit] > since})
+            < patience
+        ):
+            return None
+        return f"{goal.key} has not improved since {unit.replace('_', ' ')} {since}"
+
+    def _must_stop(self, progress: Progress) -> bool:
+        return self._reason_to_stop(progress) is not None
 
     def _reason_to_stop(self, progress: Progress) -> str | None:
         limit = self.options.optimizer_step_limit
@@ -55,3 +74,7 @@ class Triggers(NamedTuple):
         if limit and progress.optimizer_step >= limit:
             return f"optimizer_step_limit ({limit}) is reached"
         return None
+
+
+def _is_at(step: int, interval: int) -> bool:
+    return interval > 0 and step % interval == 0

@@ -21,7 +21,15 @@ MOST_ATTRIBUTE_ELEMENTS = 100_000
 MOST_ITEMS_COMPARED = 100
 _SCALARS = (int, float, str, type(None), np.generic)
 # Brain's attributes that the trainer sets, or that are saved under names of their own.
-_TRAINERS = {"step", "test_record", "state", "hparams", "optimizers_dict", "schedulers"}
+_TRAINERS = {
+    "step",
+    "test_record",
+    "test_records",
+    "state",
+    "hparams",
+    "optimizers_dict",
+    "schedulers",
+}
 _TORCHS = set(vars(nn.Module()))
 
 

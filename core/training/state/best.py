@@ -2,7 +2,6 @@
 
 import logging
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +49,13 @@ def load_best(
             objects | ({} if has_trained else {"state": state.own["state"]})
         ).items():
             if name in best and not isinstance(target, Optimizer | LRScheduler):
-                is_averaged = others and isinstance(target, nn.Module)
-                edit = partial(_average, others, name) if is_averaged else None
+                edit = (
+                    partial(_mean, [best, *others], name) if isinstance(target, nn.Module) else None
+                )
                 parallelism.restore(best, name, target, edit)
         return {key: chosen[0].meta.get(key) for key in place}
+    if state.average:
+        state.average.apply()
     if options.init_from and not has_trained:
         init_from(runtime, state, will_train=False)
     elif options.test_only and manager:
@@ -136,5 +138,6 @@ def _check_same_model(runtime: Runtime, best: Stored, now: Origin, names: list[s
         changes.stop_unless_accepted(runtime, best.folder, has_training_left=may_differ)
 
 
-def _average(others: list[Stored], name: str, first: Any) -> Any:
-    return states.average(chain([first], (each.read(name) for each in others)))
+def _mean(stored: list[Stored], name: str, _: Any) -> Any:
+    each = (checkpoint.read_averaged(name) for checkpoint in stored)
+    return states.average(each) if len(stored) > 1 else next(each)

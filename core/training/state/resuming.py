@@ -8,7 +8,7 @@ from typing import Any
 from torch.optim.lr_scheduler import LRScheduler
 
 from motet.core.checkpoint import states
-from motet.core.checkpoint.contents import Stored
+from motet.core.checkpoint.contents import AVERAGE, Stored
 from motet.core.checkpoint.origin import SETUP, Origin
 from motet.core.checkpoint.pretrainer import module_weights
 from motet.core.checkpoint.vocabulary import carry_layers
@@ -51,7 +51,8 @@ class Resuming:
         is_mid_epoch = progress.train_batch > 0
         training_differs = changes.compare_data("training", must_keep_batches=is_mid_epoch)
         must_begin_again = is_mid_epoch and (training_differs or changes.compare_plan())
-        validation_differs = changes.compare_data("validation", must_keep_batches=False)
+        others = sorted({"validation", *self.before.data, *self.now.data} - {"training"})
+        differing = [changes.compare_data(split, must_keep_batches=False) for split in others]
         self._compare_objects()
         changes.stop_unless_accepted(self.runtime, self.stored.folder, has_training_left)
 
@@ -60,7 +61,7 @@ class Resuming:
         if must_begin_again:
             self._begin_stage_again(Stage.TRAIN)
             progress.train_batch = 0
-        if validation_differs or self._has_late_metrics():
+        if any(differing) or self._has_late_metrics():
             self._begin_stage_again(Stage.VALID)
 
     def load(self) -> None:
@@ -89,13 +90,15 @@ class Resuming:
         ranking = self.state.manager.ranking
         self.state.manager.ranking = replace(ranking, model_version=ranking.model_version + 1)
         self.progress.outdated_records = len(self.progress.history)
-        self._begin_stage_again(Stage.VALID)
+        if self.progress.stage is Stage.VALID:
+            self.progress.move_to(Stage.VALID)
+        self.changes.replaced.add(AVERAGE)
         vocabularies = self.state.found.vocabularies
         for name in filter(vocabularies.__contains__, self.changes.changed_tokenizers()):
             # Where the old tokens are known to no node, all rows start anew.
             own = Origin.of_checkpoint(self.stored).vocabularies.get(name, [])
             old = max(self.job.gather("resuming", own), key=len)
-            weights, modules = module_weights(self.stored), self.state.modules
+            weights, modules = module_weights(self.stored, averaged=False), self.state.modules
             self.changes.carry_layers(carry_layers(weights, old, modules, vocabularies[name]))
 
     def _has_late_metrics(self) -> bool:
@@ -113,7 +116,7 @@ class Resuming:
     def _begin_stage_again(self, stage: Stage) -> None:
         if self.progress.stage is stage and self.progress.batch:
             logger.info("This epoch's %s stage begins again.", stage.value)
-            self.progress.move_to(stage)
+            self.progress.move_to(stage, self.progress.valid_set)
 
     def _read(self, name: str) -> Any:
         return states.read_own(self.job, self.stored, name)

@@ -6,30 +6,40 @@ from typing import Any
 from motet.core.agreement import comparable_settings
 from motet.core.checkpoint.catalog import Ranking
 from motet.core.checkpoint.checkpointer import manager_of
+from motet.core.checkpoint.contents import AVERAGE
 from motet.core.checkpoint.origin import Origin
 from motet.core.checkpoint.states import short_name
 from motet.core.metrics import Mean
+from motet.core.optim.averaging import MovingAverage
 from motet.core.training.hooks import Hooks
 from motet.core.training.position import EpochCounter, Progress
 from motet.core.training.state.attributes import AddedAttributes, ChangedValues, UserState
 from motet.core.training.state.discovery import Discovered
+from motet.core.training.state.named_means import NamedMeans
 
 
 class RunState:
     """The trainer's `own` objects, and the user's, which are `found` on the Brain."""
 
-    def __init__(self, brain: Hooks, progress: Progress, loss_scale: Any) -> None:
-        self._brain, self.progress = brain, progress
-        self.modules = brain.modules
+    def __init__(
+        self, brain: Hooks, progress: Progress, loss_scale: Any, ema_decay: float | None
+    ) -> None:
+        self._brain, self.progress, self.modules = brain, progress, brain.modules
         self.manager = manager_of(brain.checkpointer) if brain.checkpointer else None
-        self.stage_loss, self.skipped_audio = Mean(), Mean()
-        self.own: dict[str, Any] = {
-            "progress": progress,
-            "state": UserState(brain),
+        self.stage_loss, self.skipped_audio, self.left_out = Mean(), Mean(), Mean()
+        self.logged = NamedMeans()
+        # The spaces keep these names apart from those of users' recoverables.
+        self.stage_metrics: dict[str, Any] = {
             "stage_loss": self.stage_loss,
             "skipped_audio": self.skipped_audio,
-            "loss_scale": loss_scale,
+            "left out": self.left_out,
+            "logged values": self.logged,
         }
+        self.own = {"progress": progress, "state": UserState(brain), "loss_scale": loss_scale}
+        self.own |= self.stage_metrics
+        self.average = MovingAverage(ema_decay, lambda: self.found.modules) if ema_decay else None
+        if self.average:
+            self.own[AVERAGE] = self.average
 
     @cached_property
     def found(self) -> Discovered:
@@ -62,6 +72,11 @@ class RunState:
         recipe = getattr(self._brain.hparams, "recipe", None)
         settings = comparable_settings(getattr(recipe, "settings", {}), None)
         return Origin(settings, self.found.fingerprints, self.found.vocabularies)
+
+    def count_left_out(self) -> tuple[int, int]:
+        """How many of the stage's utterances had no loss, and how many there were."""
+        share, seen = map(self.left_out.summarize, ("mean", "weight"))
+        return round(share * seen) if seen else 0, int(seen)
 
     def ranking(self) -> Ranking:
         return self.manager.ranking if self.manager else Ranking()

@@ -16,7 +16,6 @@ from motet.core.checkpoint.origin import SETUP
 from motet.core.data.loader import Loader
 from motet.core.runs.folder import RunFolder, holding
 from motet.core.runtime import Runtime
-from motet.core.training.position import Stage
 from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.run_state import RunState
 from motet.core.training.state.setup import Setup
@@ -70,13 +69,15 @@ class CheckpointSaver:
             yield Resuming(*parts, Stored(newest.path)) if newest else None
             self.commit()
 
-    def record_run(self, loaders: dict[Stage, Loader], schedule_steps: int) -> None:
-        setup, splits = self.setup, {Stage.TRAIN: "training", Stage.VALID: "validation"}
-        origin = self.state.origin()
+    def record_run(self, train: Loader, valid: dict[Any, Loader], schedule_steps: int) -> None:
+        setup, origin, loaders = self.setup, self.state.origin(), {"training": train}
         setup.settings, setup.fingerprints = origin.settings, origin.fingerprints
         setup.vocabularies = json.dumps(origin.vocabularies)
-        setup.data = {splits[stage]: loader.identity for stage, loader in loaders.items()}
-        setup.batching = {splits[stage]: loader.batching for stage, loader in loaders.items()}
+        for number, (name, loader) in enumerate(valid.items()):
+            # The first set may be renamed without being other data.
+            loaders[f"{name} validation" if number else "validation"] = loader
+        setup.data = {split: loader.identity for split, loader in loaders.items()}
+        setup.batching = {split: loader.batching for split, loader in loaders.items()}
         setup.schedule_steps_an_epoch = schedule_steps
         self.record_objects()
 
@@ -124,6 +125,7 @@ class CheckpointSaver:
 
     def save_after_hook(self, request: SaveRequest) -> None:
         self.requests.saves.append(request)
+        self.manager.ranking |= request.ranking
 
     def save(self, meta: dict[str, Any], requests: tuple[SaveRequest, ...] = ()) -> None:
         """Returns once the state is copied. A later `commit` makes the checkpoint count."""

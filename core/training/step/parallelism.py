@@ -58,9 +58,9 @@ class Parallelism:
         """Wraps the last backward pass of the update `key`. Calls `announce` before it sends."""
         return nullcontext()
 
-    def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: float) -> Totals:
+    def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: Tensor) -> Totals:
         """Sum the gradients, the loss and the weight over the ranks, and take the norm."""
-        return Totals(loss, torch.tensor(weight, dtype=torch.float64), self.norm(parameters, loss))
+        return Totals(loss, weight, self.norm(parameters, loss))
 
     def norm(self, parameters: list[Tensor], like: Tensor) -> Tensor:
         if not (gradients := [p.grad.to_dense() for p in parameters if p.grad is not None]):
@@ -69,8 +69,11 @@ class Parallelism:
 
     def read(self, totals: Totals, parameters: list[Tensor]) -> tuple[float, float, float]:
         """The loss, weight and norm. This is a step's one wait for the device."""
-        loss, norm = torch.stack([totals.loss, totals.norm]).tolist()
-        return loss, totals.weight.item(), norm
+        if totals.weight.is_cpu:
+            loss, norm = torch.stack([totals.loss, totals.norm]).tolist()
+            return loss, totals.weight.item(), norm
+        loss, weight, norm = torch.stack(totals[:3]).tolist()
+        return loss, weight, norm
 
     def capture(self, objects: Mapping[str, Any], unmerged: list[str]) -> Contents:
         """The objects' state, for a checkpoint. `unmerged` names metrics of a half-done stage."""

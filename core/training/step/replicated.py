@@ -70,8 +70,8 @@ class Replicated(Parallelism):
     ) -> AbstractContextManager[None]:
         return self._gradient_sum(key, parameters).overlapping(announce)
 
-    def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: float) -> Totals:
-        figures = torch.stack([loss, torch.full_like(loss, weight)])
+    def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: Tensor) -> Totals:
+        figures = torch.stack([loss, torch.zeros_like(loss) + weight])
         sums = self._gradient_sum(key, parameters).finish(figures)
         return Totals(sums[0], sums[1], self.norm(parameters, loss), users=sums[2:])
 

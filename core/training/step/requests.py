@@ -6,7 +6,7 @@ They are sent with exchanges that take place anyway, so that all ranks act at th
 import signal
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from motet.core.checkpoint.manager import SaveRequest
 from motet.core.runs.folder import RunFolder
@@ -15,6 +15,7 @@ from motet.utils.distributed.place import name_ranks
 from motet.utils.errors import JobError
 from motet.utils.signals import signals
 
+FLUSH_SECONDS = 5
 OUT_OF_TIME = 1000  # No signal has this number.
 
 
@@ -25,6 +26,7 @@ class Agreed:
     stop: bool = False
     exit: str | None = None  # Why the job must save and exit.
     save_by_clock: bool = False
+    flush_by_clock: bool = False  # Whether the logged updates should be written out.
     is_writing: bool = False  # Whether the last checkpoint is still being written somewhere.
     saves: tuple[SaveRequest, ...] = ()
 
@@ -37,13 +39,19 @@ class Requests:
         self.started = RunFolder.active.opened if RunFolder.active else time.monotonic()
         self.stop = False
         self.saves: list[SaveRequest] = []
-        self.last_save = time.monotonic()
+        self.last_save = self._last_flush = time.monotonic()
         self.is_writing: Callable[[], bool] = lambda: False
         self.agreed = Agreed()
 
     def agree(self, name: str, ran_hooks: bool = True, in_step: bool = False) -> Agreed:
         self.accept(self.job.agree(name, *self.own_flags(ran_hooks, in_step)), ran_hooks)
         return self.agreed
+
+    def agree_on_more(self, name: str) -> None:
+        """Add the requests of a hook that ran after the ranks had agreed."""
+        first, second = self.agreed, self.agree(name)
+        stop, exit = first.stop or second.stop, first.exit or second.exit
+        self.agreed = replace(first, stop=stop, exit=exit, saves=first.saves + second.saves)
 
     def own_flags(self, ran_hooks: bool, in_step: bool) -> list[int]:
         """Clocks count only after a step, so that every start makes some progress."""
@@ -54,15 +62,19 @@ class Requests:
             self.stop,
             signal.Signals[signals.received] if signals.received else OUT_OF_TIME * out_of_time,
             in_step and 0 < 60 * interval < now - self.last_save,
+            in_step and now - self._last_flush > FLUSH_SECONDS,
             self.is_writing(),
             bool(self.saves),
             ran_hooks and not self.saves,
         ]
 
     def accept(self, flags: Sequence[int], ran_hooks: bool) -> None:
-        stop, exit, by_clock, is_writing, some_save, some_dont = flags
+        stop, exit, save, flush, is_writing, some_save, some_dont = flags
         saves = self._gather_saves(ran_hooks, bool(some_dont)) if some_save else ()
-        self.agreed = Agreed(bool(stop), _reason(exit), bool(by_clock), bool(is_writing), saves)
+        self.agreed = Agreed(
+            bool(stop), _reason(exit), bool(save), bool(flush), bool(is_writing), saves
+        )
+        self._last_flush = time.monotonic() if flush else self._last_flush
         self.withdraw()
 
     def withdraw(self) -> None:

@@ -49,6 +49,7 @@ class Accumulated:
 
     loss: Any = 0.0  # Times the weight.
     weight: float = 0.0
+    left_out: Any = 0.0  # The part of that weight that has no loss. It may be on the device.
     micro_batch: int = -1
     gradients: list[Tensor | None] = field(default_factory=list)
 
@@ -63,6 +64,9 @@ class Step:
     micro_batch: int = 0
     pending: dict[Update, Accumulated] = field(default_factory=dict)
     loss: float = math.nan  # Of the last update, over all ranks.
+    grad_norm: float = 0.0  # Of all its updates together, before clipping.
+    rates: dict[str, Any] = field(default_factory=dict)  # The learning rates that it began with.
+    trained: list[Tensor] = field(default_factory=list)
     updated: bool = False
     overflowed: bool = False
     nonfinite: str | None = None  # "loss" or "gradient"
@@ -99,7 +103,15 @@ class Updater:
         self.step = Step(utterances, micro_batches, scale)
         return self.step
 
-    def update(self, loss: Tensor, weight: float, choice: Choice, retain_graph: bool) -> None:
+    def update(
+        self,
+        loss: Tensor,
+        weight: float,
+        left_out: Tensor | None,
+        choice: Choice,
+        retain_graph: bool,
+    ) -> None:
+        """`left_out` is the share of `weight` that counts as zero in the mean `loss`."""
         step = self.step
         assert step
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -135,6 +147,7 @@ class Updater:
                     scaled.backward(retain_graph=retain_graph, inputs=inputs)
                     sums.loss = sums.loss + loss.detach().float().reshape(()) * weight
                     sums.weight += weight
+                    sums.left_out += 0 if left_out is None else weight * left_out
             if is_last:
                 self._apply(update, parameters, step.pending.pop(update))
             else:
@@ -169,7 +182,9 @@ class Updater:
     @torch.no_grad()
     def _apply(self, update: Update, parameters: list[Tensor], sums: Accumulated) -> None:
         own_loss = sums.loss if sums.weight else torch.zeros((), device=self.device)
-        totals = self.parallelism.reduce(update.optimizers, parameters, own_loss, sums.weight)
+        weight = torch.tensor(sums.weight, dtype=torch.float64)
+        weight = sums.weight - sums.left_out if isinstance(sums.left_out, Tensor) else weight
+        totals = self.parallelism.reduce(update.optimizers, parameters, own_loss, weight)
         self._step_eagerly(update, parameters, totals, own_loss)
 
     def _step_eagerly(
@@ -191,6 +206,9 @@ class Updater:
             return
 
         factor = step.utterances / weight / step.loss_scale
+        step.grad_norm = math.hypot(step.grad_norm, norm * factor)
+        step.rates = step.rates or self._learning_rates()
+        step.trained += parameters
         if 0 < self.options.max_grad_norm < norm * factor:
             factor = self.options.max_grad_norm / norm
         if factor != 1 and (gradients := [p.grad for p in parameters if p.grad is not None]):
@@ -207,6 +225,16 @@ class Updater:
         self.after_update(optimizers)
         self.progress.optimizer_step += not step.updated
         step.updated = True
+
+    def _learning_rates(self) -> dict[str, Any]:
+        """By optimizer, and by the number of the group where it has several."""
+        return {
+            short_name(name) + f"/{number}" * (len(each.param_groups) > 1): float(
+                group.get("lr") or 0
+            )
+            for name, each in self.optimizers.items()
+            for number, group in enumerate(each.param_groups)
+        }
 
     def _names_of(self, choice: Choice) -> tuple[str, ...]:
         if not self.optimizers:

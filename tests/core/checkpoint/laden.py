@@ -18,6 +18,8 @@ from tests.harness import note, reach, toy
 
 RECIPE = Path(__file__).with_name("laden.yaml")
 STEPS_AN_EPOCH = 4
+# Validation within the epochs, averaged weights, and a curriculum of 3, 4 and 4 steps.
+BY_STEPS = ("--valid_interval_steps", 5, "--ema_decay", 0.8, "--longest", "{1: 1.5, 2: 2.0}")
 
 
 def modules():
@@ -77,10 +79,14 @@ class Laden(toy.Toy):
         self.trail.weights = self.trail.weights.lerp(self.modules.inner.weight.detach(), 0.3)
         # Each rank draws numbers of its own.
         self.state["walk"] = self.state.get("walk", 0.0) + random.random() + np.random.rand()
+        self.log(spread=outputs.std(unbiased=False))
         if self.optimizer_step == self.hparams.save_at_step:
             self.checkpointer.save_checkpoint(name="by a hook")
         if self.optimizer_step == self.hparams.stop_at_step:
             self.request_stop()
+
+    def on_update_end(self):
+        self.state["updates"] = self.state.get("updates", 0) + 1
 
     def on_stage_start(self, stage, epoch=None):
         self.epoch, self.error = epoch, Mean()
@@ -121,9 +127,14 @@ def scores_on(cluster, node=0):
 
 
 def outcome(cluster, job):
-    """Of a job that has finished: each rank's results, and each node's `metrics.jsonl`."""
-    results, scores = job.results, scores_on(cluster)
-    assert all(scores_on(cluster, node) == scores for node in range(len(cluster.nodes)))
+    """Of a job that has finished: each rank's results, and each node's `metrics.jsonl`.
+
+    Each result gains the text of `steps.jsonl`.
+    """
+    nodes = range(len(cluster.nodes))
+    [steps] = {(cluster.disk(node) / "run/steps.jsonl").read_text() for node in nodes}
+    results, scores = [result | {"steps": steps} for result in job.results], scores_on(cluster)
+    assert steps and all(scores_on(cluster, node) == scores for node in nodes)
     return results, scores
 
 

@@ -10,10 +10,12 @@ augment: 0.3
 penalty: 0.1
 save_at_step: null
 stop_at_step: null
+longest: null
 
 loader:
     batch_size: 6
     num_workers: !ref <workers>
+    max_seconds: !ref <longest>
 
 eval_loader:
     batch_size: 1

@@ -5,16 +5,13 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from torch.utils.data import DataLoader, IterableDataset
 
 from motet.core import Brain, RunOptions
 from motet.core.data import AudioError, DynamicItemDataset, PaddedData, read_audio
 from motet.core.data.loader import Loader
-from motet.core.nn import ctc_loss
 from motet.core.runtime import Runtime
 from motet.utils.distributed.job import current_job
-from motet.utils.errors import InputError
-from tests.core.training.toys import SGD, Regression, network, points
+from tests.core.training.toys import SGD, points
 
 
 class Loudness(Brain):
@@ -50,45 +47,6 @@ def test_a_bad_file_can_be_skipped_and_is_counted(one_bad_file, tmp_path, caplog
     assert brain.optimizer_step == 2
     assert "Skipping utterance 'b'" in caplog.text
     assert json.loads((tmp_path / "metrics.jsonl").read_text())["skipped_audio"] == 1
-
-
-def test_a_transcript_too_long_for_its_frames_is_named():
-    class Recognizer(Brain):
-        def compute_forward(self, batch, stage):
-            return self.modules.output(batch.frames.data).log_softmax(-1), batch.frames.lengths
-
-        def compute_objectives(self, predictions, batch, stage):
-            return ctc_loss(*predictions, *batch.tokens, blank_id=0)
-
-    data = DynamicItemDataset({"fits": {"text": "a"}, "wordy": {"text": "aaaa"}})
-    data.add_dynamic_item(lambda text: torch.ones(len(text), dtype=torch.int64), "text", "tokens")
-    data.add_dynamic_item(lambda text: torch.ones(3, 2), "text", "frames")
-    with pytest.raises(InputError, match=r"^Utterance wordy: A transcript is too long"):
-        Recognizer({"output": torch.nn.Linear(2, 2)}, SGD).fit(
-            1, data, None, None, {"batch_size": 2}
-        )
-
-
-class Stream(IterableDataset):
-    def __iter__(self):
-        return iter(points())
-
-
-@pytest.mark.parametrize(
-    ("data", "loader", "message"),
-    [
-        (DataLoader(points()), {}, "Pass the dataset, not a DataLoader"),
-        (Stream(), {}, "IterableDataset.*resumed"),
-        ([], {}, "empty"),
-        (points(), {"batchsize": 2}, "Did you mean 'batch_size'"),
-        (points(), {"sampler": [0]}, "takes no sampler"),
-        (points(), {"batch_seconds": 2}, "needs a dataset with durations"),
-        (points(), {"batch_size": 0}, "batch_size must be"),
-    ],
-)
-def test_what_cannot_be_planned_is_refused_with_the_reason(data, loader, message):
-    with pytest.raises(InputError, match=message):
-        Regression(network(), SGD).fit(1, data, train_loader_kwargs=loader)
 
 
 def test_every_tensor_of_a_custom_batch_reaches_the_device():

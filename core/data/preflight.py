@@ -1,0 +1,64 @@
+"""Finds out before training whether a set that a later stage needs can be loaded."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from motet.core.data.audio import AudioError, audio_info
+from motet.core.data.dataset import DynamicItemDataset
+from motet.core.data.tables import holds_paths
+from motet.core.runtime import Runtime
+from motet.utils.errors import InputError, MotetError
+
+THREADS = 8  # A network disk answers slowly, but many requests at once.
+
+
+def check_loadable(dataset: Any, title: str, runtime: Runtime, first_row: bool = False) -> None:
+    """Load the rows that look wrong, and raise what their stage would. The ranks share the work.
+
+    Only the pipeline knows whether it needs a file or a value, so a bad one alone is no error.
+    """
+    if not isinstance(dataset, DynamicItemDataset):
+        return
+    if not len(dataset):
+        raise InputError(f"The {title} is empty. Check its manifest and its filters.")
+    rows = range(runtime.job.rank, len(dataset), runtime.job.size)
+    suspects = _suspects(dataset, rows)
+    may_skip = runtime.options.on_bad_audio == "skip" and len(suspects) < max(len(rows), 2)
+    for row in [*suspects[: 1 if len(suspects) == len(rows) else None], *rows[:first_row]]:
+        try:
+            dataset[row]
+        except Exception as error:
+            if isinstance(error, AudioError) and may_skip:
+                continue
+            why = error if isinstance(error, MotetError) else f"{type(error).__name__}: {error}"
+            advice = "\n`motet check` finds all such files; --on_bad_audio skip leaves them out."
+            kind = AudioError if isinstance(error, AudioError) else InputError
+            message = f"The {title} can't be loaded. Utterance '{dataset.id_of(row)}': {why}"
+            raise kind(message + advice * (kind is AudioError)) from None
+
+
+def _suspects(dataset: DynamicItemDataset, rows: range) -> list[int]:
+    """Those with unreadable audio, or without a value that a step takes."""
+    table, taken = dataset.table, {key for step in dataset.steps for key in step.takes}
+    provided = {key for step in dataset.steps for key in step.keys}
+    if (taken | set(dataset.output_keys.values())) - provided - set(table.column_names):
+        return list(rows)
+    suspects: set[int] = set()
+    for name in taken & set(table.column_names):
+        own = table[name].take(np.asarray(rows, int))
+        are_bad = own.is_null().to_pylist()
+        if holds_paths(name, table[name]):
+            with ThreadPoolExecutor(THREADS) as pool:
+                are_bad = list(pool.map(_is_unreadable, own.to_pylist()))
+        suspects.update(compress(rows, are_bad))
+    return sorted(suspects)
+
+
+def _is_unreadable(source: Any) -> bool:
+    try:
+        return not audio_info(source).duration
+    except (MotetError, TypeError):
+        return True

@@ -1,0 +1,88 @@
+"""Promises 25 and 26 for the ready Brains, and their named sets."""
+
+import json
+from functools import partial
+
+import pytest
+import soundfile
+import torch
+
+from motet.core import Checkpointer, RunOptions
+from motet.core.nn import ConvEncoder, Fbank, Output
+from motet.core.tasks import CTCBrain
+from motet.utils.errors import InputError
+from tests.core.tasks.voices import hum
+
+
+class Recognizer(CTCBrain):
+    def export(self, folder, **options):
+        self.exported = options.get("scores")
+
+
+@pytest.fixture
+def rows(tmp_path):
+    for number, seconds in enumerate([1, 1, 1, 1, 0.02]):
+        soundfile.write(tmp_path / f"{number}.wav", hum(200, seconds, 8000, number), 8000)
+    wavs = sorted(tmp_path.glob("*.wav"))
+    return [{"id": wav.stem, "wav": str(wav), "text": "on a go", "duration": 1} for wav in wavs]
+
+
+def run(folder, **data):
+    def manifest(name, rows):
+        if isinstance(rows, dict):
+            return {key: manifest(f"{name}-{key}", part) for key, part in rows.items()}
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return folder / f"{name}.jsonl"
+
+    encoder = ConvEncoder(8, 8, 1, subsampling_channels=2)
+    hparams = {
+        "output_folder": folder / "run",
+        "sample_rate": 8000,
+        "modules": {"features": Fbank(8000, 8), "encoder": encoder, "output": Output(8)},
+        "opt_class": partial(torch.optim.SGD, lr=0.01),
+        "epochs": 1,
+        "loader": {"batch_size": 4},
+        "tokenizer": {"model_type": "char"},
+        "checkpointer": Checkpointer(folder / "run/checkpoints"),
+    }
+    hparams |= {f"{name}_data": manifest(name, rows) for name, rows in data.items()}
+    return Recognizer.run(hparams, RunOptions(device="cpu"))
+
+
+def test_named_sets_are_scored_apart_and_a_clip_without_a_loss_counts(rows, tmp_path):
+    rows[4]["duration"] = 0.02
+    sets = {"clean": rows[:2], "other": rows[3:]}
+    brain = run(tmp_path, train=rows, valid=sets, test=sets)
+    assert list(brain.exported) == ["test clean", "test other"]
+    assert [scores.get("left_out") for scores in brain.exported.values()] == [None, 1]
+    for name, part in sets.items():
+        lines = (tmp_path / f"run/predictions_{name}.jsonl").read_text().splitlines()
+        assert [json.loads(line)["id"] for line in lines] == [row["id"] for row in part]
+        assert f"in {3 * len(part)} words" in (tmp_path / f"run/wer_{name}.txt").read_text()
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda rows: [row.pop("text") for row in rows], "set has no transcripts"),
+        (lambda rows: [row.update(text=" ") for row in rows], "All transcripts .* are empty"),
+        (lambda rows: rows[2].update(wav="/nowhere/2.wav"), "can't be loaded. Utterance '2'"),
+        (lambda rows: rows[1].update(duration=7200), r"such as '1' \(120 minutes\)"),
+    ],
+    ids=["no text", "empty text", "wrong path", "two hours"],
+)
+def test_a_set_that_cannot_serve_stops_the_run_before_its_first_step(
+    rows, tmp_path, split, spoil, words
+):
+    spoilt = [dict(row) for row in rows[:4]]
+    spoil(spoilt)
+    with pytest.raises(InputError, match=words):
+        run(tmp_path, **{"train": rows[:4], "valid": rows[:4], split: spoilt})
+    assert not (tmp_path / "run/steps.jsonl").exists()
+
+
+def test_a_training_utterance_of_two_hours_is_left_out(rows, tmp_path, caplog):
+    rows[4]["duration"] = 7200
+    assert run(tmp_path, train=rows, valid=rows[:1]).optimizer_step == 1
+    assert "such as '4' (120 minutes), and are left out" in caplog.text
