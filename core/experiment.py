@@ -18,7 +18,13 @@ from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
 from motet.core.config.recipe import read_document
 from motet.core.options import RunOptions
-from motet.core.runs.contents import ENVIRONMENT, STATUS, has_checkpoints, has_progress, read_object
+from motet.core.runs.contents import (
+    STATUS,
+    has_checkpoints,
+    has_progress,
+    read_environment,
+    read_object,
+)
 from motet.core.runs.defaults import Defaults, is_shipped, stored_defaults, with_new_keys
 from motet.core.runs.folder import RunFolder
 from motet.utils import launch
@@ -115,7 +121,7 @@ def _only_tests_other_data(recipe: Recipe, options: RunOptions) -> bool:
     is_finished = read_object(folder / STATUS).get("state") == "finished"
     if options.test_only or not (is_finished and has_checkpoints(folder)):
         return False
-    earlier = read_object(folder / ENVIRONMENT)
+    earlier = read_environment(folder)
     limits = {key: earlier.get("options", {}).get(key) for key in TRAINING_LIMITS}
     changed = _changed_keys(earlier.get("settings", {}), recipe.settings)
     return (

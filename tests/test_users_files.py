@@ -84,7 +84,13 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
     for name in "notes.txt", ".git/HEAD", "README.md":
         write(f"pub/{name}")
         write(f"pub/run/model/{name}")
-    for name in "report.html", "subtitles/a.srt", "enhanced/a.wav", "project/train.yaml":
+    for name in (
+        "report.html",
+        "subtitles/a.srt",
+        "enhanced/a.wav",
+        "project/train.yaml",
+        "grid/sweep.json",
+    ):
         write(name)
     write("hyp.txt", "a do\n")
     write("splits/train.csv", "id,text\nu,mine\n")
@@ -116,6 +122,7 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
         "export pub/run -o clips",
         "export pub/run -o linked",
         "new asr project",
+        "sweep classification --vary lr=1,2 --output_folder grid",
     ]
     done = ["export pub/run -o pub", "transcribe asr clips -o clips/heard.txt", "check clips"]
     for command in refused + done:
@@ -127,7 +134,7 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
     train(*TINY, *again).succeeded()
     assert changed(before) == []
     tried = {command.split()[0] for command in refused + done} | {"run"}
-    assert tried >= VERBS.keys() - READ_ONLY_VERBS - {"sweep"}
+    assert tried >= VERBS.keys() - READ_ONLY_VERBS
 
 
 def test_motets_own_outputs_are_replaced_and_never_read_as_inputs(clips, capsys):
@@ -185,6 +192,7 @@ def test_a_first_run_takes_over_none_of_a_users_files(train):
         assert list(snapshot(str(number))) == [Path(str(number), name)]
 
 
+@pytest.mark.long
 def test_a_run_beside_its_recipe_keeps_it_and_the_edits_of_its_results(train):
     recipe = Path(shutil.copy(CLASSIFIER.with_suffix(".yaml"), "hyperparams.yaml"))
     write("examples/demo.py")
@@ -199,7 +207,10 @@ def test_a_run_beside_its_recipe_keeps_it_and_the_edits_of_its_results(train):
     assert Path("previous/1/hyperparams.yaml").read_bytes() == recipe.read_bytes()
 
 
-@pytest.mark.parametrize("source", ["run", "run/model", "run/checkpoints"])
+@pytest.mark.parametrize(
+    "source",
+    ["run", *(pytest.param(f"run/{n}", marks=pytest.mark.long) for n in ("model", "checkpoints"))],
+)
 def test_a_restart_keeps_links_and_starts_from_the_old_weights(train, source):
     for name in "checkpoints", "model":
         write(f"scratch/{name}/.keep")
@@ -217,6 +228,7 @@ def test_a_restart_keeps_links_and_starts_from_the_old_weights(train, source):
     assert len(list(Path("scratch/checkpoints").glob("**/checkpoint.json"))) == 2
 
 
+@pytest.mark.long
 def test_an_enhancer_that_trains_on_its_working_folder_resumes(train):
     Path("hums/all.csv").unlink()
     flags = [

@@ -20,11 +20,11 @@ _NAME = re.compile(r"ckpt-(\d+)-(\d+)")
 
 
 class DamagedError(InputError):
-    """A checkpoint is not as it was written."""
+    """A checkpoint's files are missing, or fail their checksums."""
 
 
 class Goal(NamedTuple):
-    """A score to be good at, with the sign that makes lower better."""
+    """A score to optimize, with the sign that makes lower better."""
 
     key: str
     sign: int
@@ -57,11 +57,11 @@ class Ranking:
 
     @property
     def goals(self) -> list[Goal]:
-        """The first is the main one."""
+        """The scores to optimize. The first is the main one."""
         return [Goal(key, 1) for key in self.min_keys] + [Goal(key, -1) for key in self.max_keys]
 
     def goals_in(self, scores: Iterable[Mapping[str, Any]]) -> list[Goal]:
-        """Those that were reported, or else the loss: a misspelt key must not lose the best."""
+        """The goals that have scores, or else the loss, so that a misspelt key loses no best."""
         reported = {key for entry in scores for key in entry}
         return [goal for goal in self.goals if goal.key in reported] or [LOSS]
 
@@ -97,11 +97,11 @@ class Checkpoint:
 
     @property
     def is_from_fit(self) -> bool:
-        """Only these hold a place in training."""
+        """Whether `fit` saved it, so that training can resume from it."""
         return "end_of_epoch" in self.meta and "optimizer_step" in self.meta
 
     def on_disk(self, folder: Path) -> "Checkpoint":
-        """Nodes may know the folder under different paths."""
+        """The same checkpoint under this node's path to the folder."""
         return replace(self, path=folder / self.path.name)
 
     def manifest_text(self) -> str:
@@ -131,7 +131,7 @@ def order_of(name: str) -> tuple[int, int]:
 
 
 def committed_in(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """The folders of finished saves, oldest first."""
     paths = [path for path in folder.glob("ckpt-*") if _NAME.fullmatch(path.name)]
     return sorted(paths, key=lambda path: order_of(path.name))
 
@@ -162,7 +162,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def readable_in(folder: Path) -> list[Checkpoint]:
-    """Those whose manifest is whole, oldest first."""
+    """The checkpoints whose manifest is undamaged, oldest first."""
     checkpoints = []
     for path in committed_in(folder):
         try:
@@ -177,7 +177,7 @@ def is_score(value: Any) -> bool:
 
 
 def best_first(checkpoints: Iterable[Checkpoint], goal: Goal) -> list[Checkpoint]:
-    """Those of the present model that have the score. Of equal scores the later wins."""
+    """Rank the latest model version's checkpoints by a score. Of equal scores the later wins."""
     latest = _by_model_version(checkpoints)[-1:]
     scored = [c for version in latest for c in version if is_score(c.meta.get(goal.key))]
     scored.sort(key=lambda c: c.order)
@@ -200,7 +200,7 @@ def worth_keeping(checkpoints: list[Checkpoint], ranking: Ranking) -> list[Check
             kept += best_first(version, goal)[: ranking.keep]
 
     def is_milestone(checkpoint: Checkpoint) -> bool:
-        """By the present interval, or by the one that it was saved under."""
+        """Whether `keep_every` keeps it, as it is now or as it was at the save."""
         meta, intervals = checkpoint.meta, filter(None, [ranking.every, checkpoint.ranking.every])
         is_due = any(meta.get("epoch", 1) % every == 0 for every in intervals)
         return bool(meta.get("end_of_epoch")) and is_due

@@ -1,4 +1,4 @@
-"""The user's handle on a run's checkpoints."""
+"""`Checkpointer`: the public interface for saving and loading checkpoints."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -133,7 +133,7 @@ class Checkpointer:
 
 
 def manager_of(checkpointer: Checkpointer) -> CheckpointManager:
-    """For the Brain, which shares it."""
+    """The Checkpointer's manager, which the trainer uses too."""
     return checkpointer._manager
 
 

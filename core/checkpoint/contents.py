@@ -43,7 +43,7 @@ class OnDevice:
     tensor: torch.Tensor
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another rank has another GPU."""
+        """Pickle it on the CPU, since the rank that gets it has another GPU."""
         return OnDevice, (self.tensor.detach().cpu(),)
 
 

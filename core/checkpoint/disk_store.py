@@ -30,12 +30,16 @@ SECONDS_AFTER_CRASH = 2
 
 @dataclass
 class Pending:
+    """A save that has begun and is not committed yet."""
+
     checkpoint: Checkpoint
     temporary: Path
     written: "Future[Checkpoint]"
 
 
 class DiskStore:
+    """Lists, writes, repairs and prunes the checkpoints in one folder."""
+
     def __init__(self, folder: Path, salvage: bool) -> None:
         self.folder = folder
         self.disks = find_disks(folder, "opening the checkpoints")
@@ -50,13 +54,13 @@ class DiskStore:
         self._survey()
 
     def whole(self, candidates: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
-        """Those that are whole on some disk. Each is first sent to the disks that lack it."""
+        """Yield the candidates that are undamaged on some disk, after copying them to the rest."""
         for checkpoint in list(candidates):
             if self._make_whole(checkpoint):
                 yield checkpoint
 
     def newest(self, candidates: list[Checkpoint]) -> Checkpoint | None:
-        """None only if the run has never committed one."""
+        """The newest undamaged checkpoint. It is None only if the run has never saved one."""
         newest = next(self.whole(reversed(candidates)), None)
         if newest is None and self._damaged:
             problems = "".join(f"\n  {name}: {problem}" for name, problem in self._damaged.items())
@@ -68,7 +72,7 @@ class DiskStore:
         return newest
 
     def start_save(self, contents: Contents, meta: dict[str, Any], ranking: Ranking) -> None:
-        """Copy the state aside and write it behind the caller, who must `commit` it later."""
+        """Copy the state and write it in the background. The caller must `commit` it later."""
         assert self._pending is None
         self._number += 1
         token = self.job.broadcast("saving a checkpoint", secrets.token_hex(8))
@@ -83,11 +87,11 @@ class DiskStore:
 
     @property
     def is_writing(self) -> bool:
-        """On this rank. Not a collective."""
+        """Whether this rank is still writing a checkpoint. Not a collective."""
         return bool(self._pending and self.disks.is_writer and not self._pending.written.done())
 
     def commit(self) -> None:
-        """Wait for the write, name it on every disk, and only then prune."""
+        """Wait for the write, give the folder its final name on every disk, and then prune."""
         if (pending := self._pending) is None:
             return
         self._pending = None
@@ -117,14 +121,14 @@ class DiskStore:
             logger.warning("The last save was cut short, and is dropped.", extra=ON_ALL_RANKS)
 
     def wait_for_threads(self) -> None:
-        """Not a collective. After a crash, the next start can use a write that ends in time."""
+        """Let background writes end, so that the next start can use them. Not a collective."""
         if self._pending and self.is_writing:
             wait([self._pending.written], None if self.job.size == 1 else SECONDS_AFTER_CRASH)
         if self._sweeper:
             self._sweeper.join()
 
     def _salvage(self) -> None:
-        """A job may die when a save is written in full, but not yet named."""
+        """Commit a save that was written in full, but not renamed before the job died."""
         committed = catalog.committed_in(self.folder)
         newest = catalog.order_of(committed[-1].name) if committed else (0, 0)
         for path in catalog.unfinished_in(self.folder):

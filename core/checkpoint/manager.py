@@ -1,4 +1,4 @@
-"""What a Checkpointer and the Brain that uses it share: where checkpoints lie, and which count."""
+"""The checkpoint manager, which a Checkpointer and the trainer share."""
 
 import logging
 from dataclasses import dataclass
@@ -20,13 +20,15 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SaveRequest:
+    """A save that a hook asked for, to be made when the hook has returned."""
+
     call: str
     meta: dict[str, Any]
     ranking: Ranking
 
 
 class Trainer(Protocol):
-    """A Brain's side. It knows more objects than the Checkpointer, and when it is safe to save."""
+    """What a Checkpointer asks of the trainer: the objects to save, and a safe time to save."""
 
     is_training: bool
 
@@ -50,7 +52,7 @@ class CheckpointManager:
         return self._store or self.open()
 
     def open(self, to_train: bool = False) -> DiskStore:
-        """Look at the disks afresh. Only the job that trains may touch unfinished saves."""
+        """List the checkpoints again. Only the job that trains may touch unfinished saves."""
         if self.begins_anew:
             find_disks(self.folder).on_each("setting old checkpoints aside", self._set_aside)
             self.begins_anew = False
@@ -69,7 +71,7 @@ class CheckpointManager:
         self.store.commit()
 
     def choose(self, goal: Goal | None, count: int = 1) -> list[Checkpoint]:
-        """The best that are whole, or else the newest. They are on every disk afterwards."""
+        """The best undamaged checkpoints, or else the newest, copied to every disk."""
         store = self.store
         self.commit()
         if goal:
@@ -81,7 +83,7 @@ class CheckpointManager:
         return [newest] if newest else []
 
     def find_resume_point(self) -> Checkpoint | None:
-        """The newest whole one that `fit` saved. It and the best are on every disk afterwards."""
+        """The newest undamaged checkpoint of `fit`. It and the best are copied to every disk."""
         store = self.store
         resumable = [checkpoint for checkpoint in store.checkpoints if checkpoint.is_from_fit]
         if store.checkpoints and not resumable:

@@ -30,7 +30,7 @@ CONTAINERS = ("Chain", "Sequential", "ModuleList", "ModuleDict")
 
 @dataclass
 class Origin:
-    """`settings` are a recipe's, by dotted key. The other two go by the object's name."""
+    """A recipe's settings by dotted key, and its tokenizers and label encoders by name."""
 
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
@@ -60,13 +60,13 @@ class Origin:
         )
 
     def vocabulary_for(self, name: str) -> Vocabulary | None:
-        """The one that goes by this name, or else the only one."""
+        """The vocabulary of this name, or else the only one."""
         named = [v for key, v in self.vocabularies.items() if _last(key) == _last(name)]
         candidates = named or list(self.vocabularies.values())
         return candidates[0] if len(candidates) == 1 else None
 
     def differences(self, other: "Origin", of_one_recipe: bool = True) -> list[str]:
-        """Of different recipes, only the settings that both state are compared."""
+        """A sentence for each change. Of two recipes, only the shared settings are compared."""
         before, now = self.settings, other.settings
         # Models of release 0.1.0 state only their sample rate.
         if not of_one_recipe or min(len(before), len(now)) <= 1:
@@ -103,7 +103,7 @@ def module_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _model_settings(all_settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that decide what the modules compute in evaluation."""
+    """The settings that decide what the modules compute in evaluation."""
     settings = module_settings(all_settings)
     classes = {key: kind for key, value in settings.items() if (kind := _class_named(value))}
     # An object that is used twice stands at one key, and the others refer to it.
@@ -129,7 +129,7 @@ def _model_settings(all_settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _class_named(value: Any) -> type | None:
-    """Nothing is imported, since the name may come from someone else's checkpoint."""
+    """The class of this dotted name, if it is imported already. A checkpoint may name any."""
     if isinstance(value, str) and "." in value:
         package, *names = value.split(".")
         with suppress(KeyError, AttributeError):

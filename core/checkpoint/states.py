@@ -33,7 +33,7 @@ def is_metric(value: object) -> bool:
 
 
 def is_replicated(value: object) -> bool:
-    """Training keeps these equal on all ranks, so each disk's writer stores its own."""
+    """Whether training keeps it equal on all ranks, so that each disk's writer stores its own."""
     return isinstance(value, nn.Module | Optimizer)
 
 
@@ -64,7 +64,7 @@ def capture(job: Job, objects: Mapping[str, Any], partial: Iterable[str] = ()) -
 def restore(
     job: Job, stored: Stored, name: str, target: Any, edit: Callable[[Any], Any] | None = None
 ) -> None:
-    """On another number of ranks, rank 0 takes over all parts of a metric."""
+    """Load one object's state. On another number of ranks, rank 0 gets all of a metric's."""
     others = _other_ranks(stored, name)
     if is_metric(target) and others is not None and len(others) + 1 != job.size:
         target.clear()
@@ -98,7 +98,7 @@ def load_into(target: Any, state: Any, name: str) -> None:
 
 
 def shapes_of(state: Mapping[str, Any]) -> dict[str, list[int] | None]:
-    """None for the parameters of a lazy module, which fit any shape."""
+    """Each tensor's shape, or None for a lazy module's parameter, which fits any."""
     return {
         key: None if nn.parameter.is_lazy(value) else list(value.shape)
         for key, value in state.items()

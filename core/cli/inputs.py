@@ -108,7 +108,7 @@ class Inputs:
 
 
 def file_name(name: str) -> str:
-    """An id comes from a manifest, and must not lead out of the folder."""
+    """An id as a file's name, escaped so that it can't lead out of the folder."""
     return "".join(quote(letter, safe="") if letter in "/\\%\0" else letter for letter in name)
 
 

@@ -1,4 +1,4 @@
-"""`motet new`."""
+"""`motet new`: copy a template into a folder."""
 
 import argparse
 import shlex

@@ -1,4 +1,4 @@
-"""`motet report`."""
+"""`motet report`: write an HTML page about runs."""
 
 import argparse
 from pathlib import Path

@@ -17,7 +17,7 @@ OURS = ("motet", "torch", "torchaudio")
 
 
 class Blueprint:
-    """A module's `export_arguments()` come first, and otherwise the YAML that built it."""
+    """The text of `model.yaml`, from each module's `export_arguments()` or else its recipe."""
 
     def __init__(self, modules: Mapping[str, nn.Module], recipe: Recipe | None) -> None:
         self._objects = built_objects(recipe) if recipe else {}

@@ -121,7 +121,7 @@ def complete(folder: Path, description: Description, state: Mapping[str, Tensor]
 
 
 def _keep_other_draft(draft: Path, new: Path) -> None:
-    """Checkpoints from before a change of the model can only be exported with their own draft."""
+    """Copy a draft of another model to `model_draft.N`, for exporting its checkpoints."""
     is_used = (draft / DESCRIPTION).exists() and has_checkpoints(draft.parent)
     if is_used and Origin.of_model(draft).differences(Origin.of_model(new)):
         names = (draft.with_name(f"{draft.name}.{number}") for number in count(1))
@@ -130,7 +130,7 @@ def _keep_other_draft(draft: Path, new: Path) -> None:
 
 
 def _check_rebuilds(blueprint: Blueprint, modules: nn.ModuleDict) -> None:
-    """A model that won't load is better found now than after its run has been deleted."""
+    """Check that `model.yaml` builds these modules, while the run can still be exported again."""
     with torch.random.fork_rng(devices=[]):
         rebuilt = build_modules(Document.from_text(blueprint.text, MODULES), Path(MODULES))
     if difference := first_difference(rebuilt.state_dict(), modules.state_dict()):

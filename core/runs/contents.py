@@ -17,10 +17,8 @@ STATUS, ENVIRONMENT, RECIPE = "status.json", "env.json", "hyperparams.yaml"
 METRICS, LOG, PREVIOUS, TESTS = "metrics.jsonl", "log.txt", "previous", "tests"
 # `motet run NAME` sets this variable to the path of the shipped YAML.
 SHIPPED_RECIPE = "MOTET_SHIPPED_RECIPE"
-RECORDS = (
-    *(STATUS, ENVIRONMENT, RECIPE, METRICS, LOG),
-    *("timings.jsonl", "steps.jsonl", "speed.jsonl", "profile.txt", "profile.json"),
-)
+LOGS_BY_LINE = (METRICS, "timings.jsonl", "steps.jsonl", "speed.jsonl")
+RECORDS = (STATUS, ENVIRONMENT, RECIPE, LOG, *LOGS_BY_LINE, "profile.txt", "profile.json")
 RESULTS = ("wer_*.txt", "predictions_*.jsonl", "classes_*.json")
 TEST_RESULTS = ("wer_test.txt", "predictions_test.jsonl", "classes_test.json")
 CHECKPOINTS = ("ckpt-[0-9]*-[0-9]*", ".tmp-*ckpt-*")
@@ -43,6 +41,21 @@ def read_object(path: Path) -> dict[str, Any]:
     return {}
 
 
+def read_environment(folder: Path) -> dict[str, Any]:
+    """A run's `env.json`, which is empty if the file is someone else's."""
+    environment = read_object(folder / ENVIRONMENT)
+    return environment if environment.keys() >= {"command", "settings", "options"} else {}
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether Motet has begun a run in the folder."""
+    has_status = read_object(folder / STATUS).keys() >= {"state", "cause"}
+    has_scores = (folder / METRICS).exists() and (folder / "timings.jsonl").exists()
+    if has_scores and not has_status:  # A script without start_experiment writes only these.
+        has_scores = (folder / METRICS).read_bytes()[:10] in (b"", b'{"stage": ')
+    return has_status or has_scores or has_checkpoints(folder)
+
+
 def has_progress(folder: Path) -> bool:
     """Whether the folder has scores or checkpoints."""
     return _has_content(folder / METRICS) or has_checkpoints(folder)
@@ -58,7 +71,7 @@ def was_tested(folder: Path) -> bool:
 
 def refuse_users_files(folder: Path, names: tuple[str, ...], recipe: Path | None = None) -> None:
     """Raise if the folder holds no run, but has files by these names, which a run would replace."""
-    if _holds_run(folder):
+    if holds_run(folder):
         return
     for path in matching(folder, names):
         if _has_content(path) and not _is_console(path) and not is_same_file(path, recipe):
@@ -126,14 +139,6 @@ def matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
 
 def is_same_file(path: Path, other: Path | None) -> bool:
     return bool(other and path.exists() and other.exists() and path.samefile(other))
-
-
-def _holds_run(folder: Path) -> bool:
-    has_status = read_object(folder / STATUS).keys() >= {"state", "cause"}
-    has_scores = (folder / METRICS).exists() and (folder / "timings.jsonl").exists()
-    if has_scores and not has_status:  # A script without start_experiment writes only these.
-        has_scores = (folder / METRICS).read_bytes()[:10] in (b"", b'{"stage": ')
-    return has_status or has_scores or has_checkpoints(folder)
 
 
 def _has_content(path: Path) -> bool:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from motet.core.config.document import Document
 from motet.core.runs.contents import (
-    ENVIRONMENT,
     RECIPE,
     SHIPPED_RECIPE,
     STATUS,
     has_progress,
+    read_environment,
     read_object,
 )
 
@@ -33,7 +33,7 @@ def stored_defaults(folder: Path, recipe: Path, arguments: Sequence[str]) -> Def
         return _defaults_of(folder, recipe)
     # The default seed is part of the default folder's name, and may be among what has changed.
     for file in () if "--output_folder" in arguments else sorted(folder.parent.glob("*/env.json")):
-        environment = read_object(file)
+        environment = read_environment(file.parent)
         was_begun_here = environment.get("settings", {}).get("output_folder") == str(file.parent)
         if was_begun_here and environment["command"][2:] == list(arguments[1:]):
             return _defaults_of(file.parent, recipe)
@@ -41,7 +41,7 @@ def stored_defaults(folder: Path, recipe: Path, arguments: Sequence[str]) -> Def
 
 
 def _defaults_of(folder: Path, recipe: Path) -> Defaults | None:
-    environment = read_object(folder / ENVIRONMENT)
+    environment = read_environment(folder)
     # Motet may be installed elsewhere now.
     named = {Path(word).parts[-3:] for word in environment.get("command", ())}
     if recipe.parts[-3:] not in named or not has_progress(folder):

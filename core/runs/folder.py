@@ -46,7 +46,9 @@ class RunFolder:
         self.disks = find_disks(path, "opening the output folder")
         self._status: dict[str, Any] = {"state": "running", "cause": None}
         self._recipe = recipe
-        self.disks.on_each("opening the output folder", self._check_folder)
+        if not self._on_any_disk(contents.holds_run):
+            check = partial(contents.refuse_users_files, path, NEEDED_BY_A_RUN, recipe)
+            self.disks.on_each("opening the output folder", check)
         self._lock = _take_lock(self.disks)
         self._written = WrittenFiles(path, path / ".motet-written")
         self._log: LogFile | None = None
@@ -78,7 +80,7 @@ class RunFolder:
             self.disks.on_each("recording the run", self._write_settings)
 
     def accept_settings(self) -> None:
-        """A collective."""
+        """Write the settings of this start, which `fit` has accepted. A collective."""
         self._finished = None
         self.disks.on_each("recording the run", self._write_settings)
 
@@ -132,9 +134,6 @@ class RunFolder:
                 logging.root.removeHandler(self._log)
             if self.disks.is_writer:
                 self._lock.release()
-
-    def _check_folder(self) -> None:
-        contents.refuse_users_files(self.path, NEEDED_BY_A_RUN, self._recipe)
 
     def _on_any_disk(self, test: Callable[[Path], bool]) -> bool:
         return any(self.disks.on_each("reading the run", lambda: test(self.path)).values())

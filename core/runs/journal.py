@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from motet.core.loggers import Logger
-from motet.core.runs.contents import refuse_users_files
+from motet.core.runs.contents import LOGS_BY_LINE, refuse_users_files
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import Record, scores_text
 from motet.core.runs.step_file import SPEED, STEPS, StepFile
@@ -57,8 +57,9 @@ class Journal:
         if self.folder and not self._disks:
             active = RunFolder.active
             self._disks = active.disks if active else find_disks(self.folder)
-            check = partial(refuse_users_files, self.folder, tuple(self._lines))
-            self._disks.on_each("opening the output folder", check)
+            if not active:
+                check = partial(refuse_users_files, self.folder, LOGS_BY_LINE)
+                self._disks.on_each("opening the output folder", check)
             own = {name: self._read(name) for name in self._lines}
             # A disk may have been wiped since the last attempt.
             by_rank = self.job.gather("counting the scores", sum(map(len, own.values())))

@@ -11,12 +11,15 @@ from motet.core.decoding import BeamSearch, write_arpa
 from motet.core.inference.model import CHUNK_SECONDS
 from motet.core.nn import Output, ctc_greedy_decode, ctc_loss, run_chain
 from motet.core.pretrained import Alphabet
+from motet.core.runs.folder import RunFolder
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits, chunk_seconds_for
 from motet.core.text import SentencePiece
+from motet.core.text.tokenizer import FILE_NAME
 from motet.core.training.position import Stage
 from motet.utils.distributed import run_on_main
 from motet.utils.errors import InputError, did_you_mean
+from motet.utils.files import checking_replacements
 
 SHORTEST_CHUNK_SECONDS = 8
 SEARCH_SETTINGS = ("order", "beam_size", "lm_weight", "word_score")
@@ -41,9 +44,14 @@ class CTCBrain(RecognitionBrain):
                 "model_dir": Path(hparams["output_folder"], "tokenizer"),
                 "vocab_size": None,
             }
-            hparams["tokenizer"] = SentencePiece(
-                annotation_train=splits["train"], **defaults | settings
-            )
+            # Other flags in a test must not replace the tokenizer that the run was trained with.
+            is_only_scored = bool(RunFolder.active and RunFolder.active.is_only_scored)
+            with checking_replacements(
+                lambda file, _: not (is_only_scored and file.name == FILE_NAME)
+            ):
+                hparams["tokenizer"] = SentencePiece(
+                    annotation_train=splits["train"], **defaults | settings
+                )
         tokenizer = hparams["tokenizer"]
         if isinstance(tokenizer, Alphabet):
             tokenizer.check_covers(splits["train"].column("text"))

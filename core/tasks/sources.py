@@ -1,4 +1,4 @@
-"""Finding a bad source of noise or rooms before training, where an utterance would be blamed."""
+"""Checks the augmentations' noise and room recordings before training starts."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -12,7 +12,7 @@ from motet.utils.errors import InputError
 
 
 def modules_in(dataset: DynamicItemDataset) -> Iterator[Any]:
-    """What steps such as `partial(run_on_utterance, mix)` run."""
+    """The modules that a dataset's steps run, as in `partial(run_on_utterance, mix)`."""
     for step in dataset.steps:
         if isinstance(step.func, partial):
             yield from step.func.args

@@ -50,7 +50,7 @@ class Marker:
         self._all_outputs = [_read(marker).get("outputs", {}) for marker in markers]
 
     def reason_to_run(self) -> str | None:
-        """None if the stored work still stands, and "" if there is none."""
+        """Why the work must run again: None if it is up to date, and "" if it never finished."""
         if "result" not in self._stored:
             return ""
         if self._stored["arguments"] != self._arguments:
@@ -93,7 +93,7 @@ class Marker:
             self._note_outputs()
 
     def finish(self, result: Any) -> None:
-        """Raises InputError if the result can't be stored."""
+        """Mark the work as done. Raises InputError if its result can't be stored."""
         # A file among the arguments may be one that the work itself has just written.
         outputs = {self.folder / name for name in self._outputs}
         for path in self._input_files():
@@ -141,7 +141,7 @@ class Marker:
                     self._require_as_before(path, path)
 
     def _require_as_before(self, path: Path, new: Path) -> None:
-        """An edit stands while the work would only write what was there before the edit."""
+        """Raise unless `new` equals what the work wrote to `path` before it was edited."""
         if not _is_unchanged(new, self._edited.get(self._name(path))):
             raise InputError(
                 f"{path} is yours or was edited, and {self._work} would replace it with something "

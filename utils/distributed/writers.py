@@ -79,7 +79,7 @@ def run_once_per_job(
 
 
 def _under_lock(folder: Path, work: Callable[[], T]) -> T:
-    """Other jobs, such as those of a sweep, may be preparing the same folder."""
+    """Do the work under the folder's lock, since other jobs may be preparing it too."""
     key = folder.resolve()
     if key in _locked_folders:
         return work()
@@ -151,7 +151,7 @@ def _delegate(
 
 @contextmanager
 def _exit_as_error() -> Iterator[None]:
-    """A writer that left quietly would have the others wait for its outcome for ever."""
+    """Turn `sys.exit` into an error. Otherwise the other ranks would wait for ever."""
     try:
         yield
     except SystemExit as exit:

@@ -83,3 +83,20 @@ def test_a_start_that_is_refused_leaves_the_draft(run):
     before = {path.name: path.read_bytes() for path in (run / "model_draft").iterdir()}
     assert train("--tokenizer.model_type", "char", "--epochs", "7").returncode != 0
     assert {path.name: path.read_bytes() for path in (run / "model_draft").iterdir()} == before
+
+
+@pytest.mark.long
+def test_a_test_with_another_tokenizer_stops_and_leaves_the_runs_own(run):
+    before = (run / "tokenizer/tokenizer.model").read_bytes()
+    done = train("--tokenizer.model_type", "char", "--test_only", "--accept_changes")
+    assert done.returncode == 1 and "tokenizer has changed" in done.stderr
+    assert (run / "tokenizer/tokenizer.model").read_bytes() == before
+
+
+@pytest.mark.long
+def test_an_export_has_the_decoder_of_the_last_start_that_trained(run):
+    pytest.importorskip("flashlight")
+    (run.parent / "ctc.yaml").write_text(RECIPE + "decoder: {order: 2}\n")
+    assert train("--epochs", "7", "--max_minutes", "0").returncode == 75
+    assert main(["export", "run"]) == 0
+    assert "decoder" in load_model("run").assets

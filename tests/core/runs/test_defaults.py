@@ -72,6 +72,7 @@ def test_a_run_ends_as_it_would_have_with_its_first_defaults(install, seed, is_o
     assert motet.read("metrics.jsonl") == unbroken.read("metrics.jsonl")
 
 
+@pytest.mark.long
 def test_flags_are_no_defaults_and_a_restart_takes_the_new_ones(install):
     motet = install("job", nodes=(1, 1))
     motet.start("--epochs", 1).succeeded()

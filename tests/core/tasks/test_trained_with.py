@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from motet.core.inference import load_model
 from tests.core.tasks.voices import ROOT, SMALL_ECAPA, hum, write_corpus
 from tests.harness import Cluster
 
+long = partial(pytest.param, marks=pytest.mark.long)
 PITCHES = {"low": 170, "high": 850}
 
 
@@ -57,18 +59,12 @@ def labels_by(model):
     "flags",
     [
         ["--test_only", "--sample_rate", 8000],
-        ["--test_only", "--encoder.dilations", "[1, 1, 1]"],
-        ["--epochs", 9, "--modules.features.hop_length", 20],
-        ["--accept_changes", "--modules.features.normalize", "false"],
-        [
-            "--test_only",
-            "--init_from",
-            "run/model",
-            "--output_folder",
-            "new",
-            "--sample_rate",
-            8000,
-        ],
+        long(["--test_only", "--encoder.dilations", "[1, 1, 1]"]),
+        long(["--epochs", 9, "--modules.features.hop_length", 20]),
+        long(["--accept_changes", "--modules.features.normalize", "false"]),
+        long(
+            ["--test_only", "--init_from", "run", "--output_folder", "new", "--sample_rate", 8000]
+        ),
     ],
     ids=lambda flags: " ".join(map(str, flags)),
 )
@@ -79,13 +75,14 @@ def test_another_front_end_stops_and_changes_nothing(again, flags):
     assert json.loads(Path("run/status.json").read_text())["state"] == "finished"
 
 
+@pytest.mark.long
 def test_settings_of_training_alone_are_no_change_of_the_model(again):
     flags = ["--encoder.dropout", 0.3, "--modules.masks.freq_width", 2, "--epochs", 9]
     again(*flags, "--augment", "!new:motet.core.nn.Gain").succeeded()
     assert main(["export", "run", "-o", "exported"]) == 0
 
 
-@pytest.mark.parametrize("flags", [["--test_only"], []])
+@pytest.mark.parametrize("flags", [["--test_only"], long([])])
 def test_a_second_test_writes_beside_the_first(again, finished, flags):
     before = state_of()
     again(*flags, "--test_data", finished[0] / "few.csv").succeeded()
@@ -115,14 +112,11 @@ def test_after_a_renamed_label_each_checkpoint_is_exported_with_its_own(again):
     assert any(Path("run/checkpoints").glob("ckpt-0001-*")), "The former best is kept."
 
 
-@pytest.mark.parametrize("source", ["run", "run/model"])
+@pytest.mark.parametrize("source", [long("run"), "run/model"])
 def test_init_from_keeps_the_rows_of_the_labels_that_both_have(again, source):
     flags = ["--init_from", source, "--output_folder", "new", "--epochs", 1, "--lr", 0]
     again(*flags, data="renamed.csv").succeeded()
     old, new = (load_model(run, device="cpu") for run in ("run", "new"))
     assert (old.labels, new.labels) == (["high", "low"], ["deep", "high"])
-    rows = old.modules.output.weight.tolist()
-    assert [row in rows and rows.index(row) + 1 for row in new.modules.output.weight.tolist()] == [
-        False,
-        1,
-    ]
+    trained, (deep, high) = old.modules.output.weight.tolist(), new.modules.output.weight.tolist()
+    assert high == trained[0] and deep not in trained
