@@ -1,6 +1,7 @@
 """`Checkpointer`: the public interface for saving and loading checkpoints."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,9 @@ class Checkpointer:
         every = _count("keep_every", keep_every) if keep_every else None
         ranking = Ranking(_as_list(min_keys), _as_list(max_keys), best, every)
         self._manager = CheckpointManager(Path(checkpoints_dir), ranking)
+        # Scripts write files of their own there. A disk that refuses is reported at the first save.
+        with suppress(OSError):
+            self.checkpoints_dir.mkdir(parents=True, exist_ok=True)
 
     @property
     def checkpoints_dir(self) -> Path:
