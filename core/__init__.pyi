@@ -7,5 +7,6 @@ from .inference.loading import load_model as load_model
 from .optim.muon import Muon as Muon
 from .optim.schedules import WarmupCosine as WarmupCosine
 from .options import RunOptions as RunOptions
+from .porting.brain import PortedBrain as PortedBrain
 from .training.position import EpochCounter as EpochCounter
 from .training.position import Stage as Stage

@@ -11,9 +11,12 @@ from torch.optim import Optimizer
 from motet.core.checkpoint.catalog import goal_of
 from motet.core.checkpoint.checkpointer import Checkpointer
 from motet.core.config.run_options import options_in, parse_options
-from motet.core.nn.adapter import refuse_unadapted
 from motet.core.optim.optimizers import Factories, build_optimizers
 from motet.core.options import RunOptions
+from motet.core.porting.advice import NOT_CALLED, never_called
+from motet.core.porting.epochs import adopt_counter
+from motet.core.porting.lengths import convert_lengths_for_speechbrain
+from motet.core.porting.review import listing_edits, review_brain
 from motet.core.runtime import Runtime
 from motet.core.training.hooks import stateless
 from motet.core.training.loop.trainer import Sets, Trainer
@@ -24,17 +27,6 @@ from motet.utils.distributed.job import join
 from motet.utils.errors import InputError
 from motet.utils.logs import log_to_console
 from motet.utils.seeds import use_deterministic_kernels
-
-# A ported Brain that overrides one of these would otherwise be ignored in silence.
-_NOT_CALLED = {
-    "check_gradients": "self.update checks gradients",
-    "check_loss_isfinite": "self.update checks the loss",
-    "freeze_optimizers": "call self.update(loss, optimizer) for those that should step",
-    "make_dataloader": "Brain plans the batches from the loader's kwargs",
-    "optimizers_step": "override fit_batch, and call self.update there",
-    "update_average": "override loss_weight to say what the loss counts",
-    "zero_grad": "self.update clears gradients",
-}
 
 
 class Brain:
@@ -55,11 +47,12 @@ class Brain:
     each epoch if `scheduler_interval` is "epoch"; `hparams` may hold both settings too.
     """
 
+    _has_relative_lengths = False  # Whether batches hold SpeechBrain's lengths.
+
     def __init_subclass__(cls) -> None:
-        for name in _NOT_CALLED.keys() & vars(cls).keys():
-            raise InputError(
-                f"{cls.__name__} defines {name}, which Motet never calls: {_NOT_CALLED[name]}."
-            )
+        if ignored := [name for name in vars(cls) if name in NOT_CALLED]:
+            with listing_edits(cls):
+                raise InputError("\n".join(never_called(cls.__name__, name) for name in ignored))
 
     def __init__(
         self,
@@ -75,7 +68,8 @@ class Brain:
         hparams = hparams or {}
         self.hparams = SimpleNamespace(**{str(key): value for key, value in hparams.items()})
         if not isinstance(run_opts, RunOptions):
-            run_opts = parse_options({**options_in(hparams), **(run_opts or {})})
+            with listing_edits(type(self)):
+                run_opts = parse_options({**options_in(hparams), **(run_opts or {})})
         self.run_opts = run_opts
         job = join(run_opts.device, run_opts.peer_timeout)
         log_to_console()
@@ -84,7 +78,9 @@ class Brain:
 
         self.device = choose_device(run_opts.device, job.place)
         self.modules: Any = nn.ModuleDict(modules).to(self.device)
-        refuse_unadapted({**hparams, **dict(self.modules.items())})
+        objects = {**hparams, **dict(self.modules.items())}
+        review_brain(type(self), objects, checkpointer, self._has_relative_lengths)
+        convert_lengths_for_speechbrain()
         for module in self.modules.values() if run_opts.compile else ():
             module.compile(dynamic=True)
 
@@ -115,6 +111,7 @@ class Brain:
         """
         if self.run_opts.test_only:
             return
+        epoch_counter = adopt_counter(epoch_counter)
         epochs: Sequence[int]
         if isinstance(epoch_counter, EpochCounter | str) or not isinstance(epoch_counter, Iterable):
             given = epoch_counter

@@ -18,6 +18,7 @@ from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
 from motet.core.config.recipe import read_document
 from motet.core.options import RunOptions
+from motet.core.porting.review import listing_edits, warn_of_speechbrains_brain
 from motet.core.runs.contents import (
     STATUS,
     has_checkpoints,
@@ -57,7 +58,12 @@ def start_experiment(
     """
     ending.install()
     arguments = list(sys.argv[1:] if argv is None else argv)
-    recipe, options = read_command_line(arguments, Path(default_recipe) if default_recipe else None)
+    with listing_edits(arguments=[*arguments, default_recipe]):
+        return _start(arguments, Path(default_recipe) if default_recipe else None)
+
+
+def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str, Any], RunOptions]:
+    recipe, options = read_command_line(arguments, default_recipe)
     recipe.check()
     if options.nproc and read_place() is None and (options.nproc > 1 or options.launcher == "ray"):
         sys.exit(launch.run_script(options.launcher, options.nproc, options.device))
@@ -92,6 +98,7 @@ def start_experiment(
         options = replace(options, test_only=True)
     folder = RunFolder(_output_folder(recipe), options.restart, options.test_only, recipe.path)
     logger.info("Running %s in %s.", recipe.path, folder.path)
+    warn_of_speechbrains_brain([recipe.path])
 
     seed = _seed(recipe)
     seed_host(seed, "building")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from motet.core.porting.lengths import convert_lengths_for_speechbrain
 from motet.utils.errors import InputError, did_you_mean
 
 
@@ -32,6 +33,7 @@ class PaddedBatch:
     def __init__(self, examples: Sequence[Mapping[str, Any]]) -> None:
         if not examples:
             raise InputError("A batch needs at least one utterance.")
+        convert_lengths_for_speechbrain()
         self._size = len(examples)
         self._fields = {key: _collate(key, [row[key] for row in examples]) for key in examples[0]}
 

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from motet.core.checkpoint.catalog import Goal, is_score
+from motet.core.porting.origin import is_speechbrains
 from motet.core.runs.records import Record
 from motet.utils.errors import InputError
 
@@ -20,6 +21,14 @@ class Stage(Enum):
     TRAIN = "train"
     VALID = "valid"
     TEST = "test"
+
+    def __eq__(self, other: object) -> bool:
+        """SpeechBrain's stages equal ours, so that a ported script takes the same branches."""
+        if isinstance(other, Stage) or not isinstance(other, Enum):
+            return True if self is other else NotImplemented
+        return other.name == self.name and is_speechbrains(other)
+
+    __hash__ = Enum.__hash__
 
 
 class EpochCounter:

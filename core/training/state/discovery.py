@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from inspect import isfunction
 from typing import Any
 
 import torch
@@ -12,6 +10,7 @@ from torch.optim import Optimizer
 
 from motet.core.checkpoint.states import is_metric, is_stateful, parameters_of
 from motet.core.checkpoint.vocabulary import Vocabulary, vocabulary_of
+from motet.core.porting.state import MergedStats, saves_by_hooks
 from motet.utils.errors import InputError
 
 _ATOMS = (str, int, float, bytes, type(None), type, torch.Tensor)
@@ -34,12 +33,14 @@ class Discovered:
             for name, value in _walk(root_name, root, seen):
                 if is_metric(value):
                     found.metrics[name] = value
+                elif hasattr(type(value), "summarize") and (merged := MergedStats.of(value)):
+                    found.metrics[name] = merged
                 elif hasattr(type(value), "summarize"):
                     raise InputError(
                         f"{name} is a {type(value).__name__}, which has `summarize` but can't be "
                         "merged across ranks. Use a motet.core.metrics.Metric, or subclass it."
                     )
-                elif _has_speechbrains_saver(type(value)):  # type: ignore[arg-type]
+                elif saves_by_hooks(value):
                     found.unreachable[name] = value
                 elif isinstance(value, nn.Module):
                     # A list of modules that were found already brings nothing new.
@@ -83,9 +84,3 @@ def _walk(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
                 yield from _walk(f"{name}.{key}" if name else str(key), item, seen)
     else:
         yield name, value
-
-
-@cache
-def _has_speechbrains_saver(kind: type) -> bool:
-    members = (member for base in kind.__mro__ for member in vars(base).values())
-    return any(hasattr(member, "_speechbrain_saver") for member in members if isfunction(member))
