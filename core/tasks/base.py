@@ -23,7 +23,8 @@ from motet.core.runs.records import scores_of
 from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.pieces import add_audio
 from motet.core.tasks.sources import check_sources, modules_in
-from motet.core.tasks.splits import Splits, purpose_of, read_splits, sets_for
+from motet.core.tasks.splits import Splits, curriculum_in, purpose_of, read_splits, sets_for
+from motet.core.tasks.waveforms import own_waveforms
 from motet.core.training.hooks import stateless
 from motet.core.training.position import Stage
 from motet.utils.distributed import gather
@@ -51,7 +52,8 @@ class TaskBrain(Brain):
                 )
         splits = read_splits(hparams, cls.hold_out, cls._most_seconds)
         for dataset in splits.values():
-            add_audio(dataset, "wav", "sig", hparams["sample_rate"])
+            if "sig" not in own_waveforms(dataset):
+                add_audio(dataset, "wav", "sig", hparams["sample_rate"])
         cls._check_targets(splits)
         cls.prepare(hparams, splits)
         brain = cls(
@@ -77,7 +79,8 @@ class TaskBrain(Brain):
         """Raise if a set lacks what it is scored against."""
 
     def train_and_test(self, splits: Splits) -> None:
-        hparams, loader = self.hparams, self.hparams.loader
+        hparams = self.hparams
+        loader = {**curriculum_in(vars(hparams)), **(hparams.loader or {})}
         eval_loader = getattr(hparams, "eval_loader", loader)
         if augment := getattr(hparams, "augment", None):
             augment.to(self.device)

@@ -1,27 +1,23 @@
 """Long recordings as several training examples, for tasks whose target holds for any stretch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from motet.core.data import DynamicItemDataset, read_audio
+from motet.core.data import DynamicItemDataset
+from motet.core.data.pipeline import DynamicItem
 from motet.core.data.tables import take_rows, with_column
 from motet.core.tasks.splits import Splits, chunk_seconds_for
+from motet.core.tasks.waveforms import AudioReader, own_waveforms
 from motet.utils.errors import InputError
 
 PIECE_SECONDS = 10.0
 SHORTEST_CHUNK_SECONDS = 30
 PLACE = ("piece_offset", "piece_length")
-
-
-@dataclass(frozen=True)
-class AudioReader:
-    sample_rate: int
-
-    def __call__(self, source: Any, offset: float = 0.0, seconds: float = 0.0) -> Tensor:
-        return read_audio(source, self.sample_rate, offset=offset, duration=seconds or None)
+# A user's steps make the whole recording, so they get these columns as they were before the cut.
+WHOLE = {"id": "whole_id", "duration": "whole_duration"}
 
 
 def cut_training_set(hparams: dict[str, Any], splits: Splits) -> None:
@@ -35,8 +31,11 @@ def cut_training_set(hparams: dict[str, Any], splits: Splits) -> None:
 
 def add_audio(dataset: DynamicItemDataset, column: str, key: str, sample_rate: int) -> None:
     """Provide the samples of `column` as `key`: the row's piece, if the set is or will be cut."""
-    place = PLACE if PLACE[0] in dataset.table.column_names else ()
-    dataset.add_dynamic_item(AudioReader(sample_rate), takes=[column, *place], provides=key)
+    if column not in own_waveforms(dataset):
+        place = PLACE if PLACE[0] in dataset.table.column_names else ()
+        dataset.add_dynamic_item(AudioReader(sample_rate), takes=[column, *place], provides=key)
+    elif column != key:
+        dataset.add_dynamic_item(lambda samples: samples, takes=column, provides=key)
 
 
 def _in_pieces(dataset: DynamicItemDataset, seconds: float) -> DynamicItemDataset:
@@ -54,11 +53,23 @@ def _in_pieces(dataset: DynamicItemDataset, seconds: float) -> DynamicItemDatase
         "piece_offset": numbers * lengths,
         "piece_length": lengths * is_cut,
     }
+    if own := own_waveforms(dataset):
+        columns |= {whole: table[name] for name, whole in WHOLE.items()}
+        columns |= {"piece_number": numbers, "piece_count": counts[rows]}
     for name, values in columns.items():
         table = with_column(table, name, values)
     pieces = dataset.with_table(table)
-    pieces.steps = tuple(
-        replace(step, takes=(step.takes[0], *PLACE)) if isinstance(step.func, AudioReader) else step
-        for step in dataset.steps
-    )
+    pieces.steps = tuple(_for_pieces(step, WHOLE if own else {}) for step in dataset.steps)
+    for key in own:
+        pieces.add_dynamic_item(_piece, takes=[key, "piece_number", "piece_count"], provides=key)
     return pieces
+
+
+def _for_pieces(step: DynamicItem, renamed: dict[str, str]) -> DynamicItem:
+    if isinstance(step.func, AudioReader):
+        return replace(step, takes=(step.takes[0], *PLACE))
+    return replace(step, takes=tuple(renamed.get(key, key) for key in step.takes))
+
+
+def _piece(samples: Tensor, number: int, count: int) -> Tensor:
+    return samples.tensor_split(count)[number]

@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from motet.core.data import DynamicItemDataset, read_manifest
+from motet.core.data import DynamicItemDataset
 from motet.core.data.split import stated_splits
+from motet.core.tasks.datasets import dataset_of
 from motet.utils.errors import InputError
 from motet.utils.logs import ON_ALL_RANKS
 
@@ -18,6 +19,13 @@ logger = logging.getLogger(__name__)
 Splits = dict[str, DynamicItemDataset]
 PURPOSES = ("train", "valid", "test")
 HoldOut = Callable[[Mapping[str, Any], DynamicItemDataset, float], list[pa.Table]]
+LIMITS = ("min_seconds", "max_seconds")
+
+
+def curriculum_in(hparams: Mapping[str, Any]) -> dict[str, Any]:
+    """The limits on duration that change with the epoch, which are the loader's to apply."""
+    limits = {key: hparams.get(key) for key in LIMITS}
+    return {key: by for key, by in limits.items() if isinstance(by, Mapping) or callable(by)}
 
 
 def chunk_seconds_for(splits: Splits, least: int) -> int:
@@ -63,17 +71,16 @@ def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut, most_seconds: flo
     A missing validation set is split off the training set by `hold_out`. There may be no test set.
     No utterance may last over `most_seconds`, unless the YAML's `max_seconds` allows it.
     """
-    splits = {}
-    for purpose in PURPOSES:
-        for key, (_, source) in named_sources(hparams, purpose).items():
-            if isinstance(source, DynamicItemDataset):
-                splits[key] = source
-            else:
-                splits[key] = DynamicItemDataset(read_manifest(source, hparams.get("data_root")))
+    splits = {
+        key: dataset_of(source, ".".join(filter(None, [f"{purpose}_data", name])), hparams)
+        for purpose in PURPOSES
+        for key, (name, source) in named_sources(hparams, purpose).items()
+    }
     if "train" not in splits:
         raise InputError("There is no train_data. Name a manifest with --train_data.")
     splits = _as_stated(splits)
-    splits = _without_overlong(splits, max(most_seconds, hparams.get("max_seconds") or 0))
+    shortest, longest = (None if k in curriculum_in(hparams) else hparams.get(k) for k in LIMITS)
+    splits = _without_overlong(splits, max(most_seconds, longest or 0))
     _warn_of_shared_audio(splits)
     if "valid" not in splits:
         fraction, whole = hparams.get("valid_fraction", 0.1), splits["train"]
@@ -82,7 +89,6 @@ def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut, most_seconds: flo
         parts = hold_out(hparams, whole, fraction)
         splits["train"], splits["valid"] = map(whole.with_table, parts)
         logger.info("Holding out %d training utterances for validation.", len(splits["valid"]))
-    shortest, longest = hparams.get("min_seconds"), hparams.get("max_seconds")
     if shortest or longest:
         kept = splits["train"].filtered_by_duration(shortest, longest)
         if dropped := len(splits["train"]) - len(kept):

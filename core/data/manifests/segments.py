@@ -28,6 +28,8 @@ _TIME = re.compile(r"^[\d.,:]*\d\s*[a-z]{0,7}$")
 def as_source(raw: Raw, name: str) -> Column:
     """A column of paths, or of structs whose fields `read_audio` knows."""
     column = raw.table[name]
+    if pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
+        raise raw.error(0, f"{name} holds samples, not a path. Name that column 'sig'.")
     if pa.types.is_list(column.type):
         raise raw.error(0, f"{name} lists several files, and a row can have one. Use more columns.")
     if not pa.types.is_struct(column.type):

@@ -1,48 +1,15 @@
 import itertools
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 
 import pytest
 import torch
 
-from motet.core import Checkpointer, Stage, WarmupCosine
-from motet.core.data import DynamicItemDataset, GroupWeights, SpeakerBatches
+from motet.core import Stage
+from motet.core.data import GroupWeights, SpeakerBatches
 from motet.utils.errors import InputError, JobError
-from tests.core.training.toys import SGD, Regression, network, points, weights
-
-
-def data():
-    """Row `i` lasts `i + 1` seconds."""
-    rows = [{"duration": i + 1, "speaker": f"s{i % 3}"} for i in range(12)]
-    dataset, values = DynamicItemDataset(rows), points()
-    dataset.add_dynamic_item(lambda id: values[int(id)]["x"] + torch.rand(3), "id", "x")
-    dataset.add_dynamic_item(lambda id: values[int(id)]["y"], "id", "y")
-    return dataset
-
-
-class Killed(Exception):
-    pass
-
-
-def fit(loader, epochs=3, folder=None, killed_at=None, **options):
-    """The Brain, and the rows of the batches that each epoch and stage saw."""
-    seen = defaultdict(list)
-
-    class Watched(Regression):
-        def on_stage_start(self, stage, epoch=None):
-            self.state["epoch"] = epoch
-
-        def compute_forward(self, batch, stage):
-            if self.optimizer_step == killed_at:
-                raise Killed
-            seen[stage, self.state["epoch"]].append([int(id) for id in batch.id])
-            return super().compute_forward(batch, stage)
-
-    options |= {"ckpt_interval_steps": 1} if killed_at else {}
-    hparams = {"scheduler_class": WarmupCosine}
-    brain = Watched(network(), SGD, hparams, options, folder and Checkpointer(folder))
-    brain.fit(epochs, data(), data(), None, *[{"batch_size": 2} | loader] * 2)
-    return brain, seen
+from tests.core.training.toys import weights
+from tests.core.training.watched import Killed, fit
 
 
 def rows(batches):
