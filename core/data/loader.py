@@ -68,7 +68,7 @@ class Share:
 
     index: int  # In the plan.
     epoch: int | None  # None in evaluation, which draws the same numbers every time.
-    rows: list[np.ndarray]  # Of each micro-batch.
+    rows: list[list[tuple[int, int]]]  # Of each micro-batch, with how often each came before.
     utterances: int  # Of the whole step, on all ranks.
     seconds: float
     batches: list[Any] = field(default_factory=list)
@@ -181,16 +181,20 @@ class Loader:
         for first in range(start, count, 1 if self.training else job.size):
             if self.training:
                 index, everyones = first, plan[first]
-                rows = share_of(everyones, self.durations, job.rank, job.size)
+                batch, lengths = everyones, self.durations[everyones]
+                places = share_of(np.arange(len(batch)), lengths, job.rank, job.size)
             else:
                 dealt = [plan[index] for index in range(first, min(first + job.size, count))]
                 index, everyones = first + job.rank, np.concatenate(dealt)
-                rows = dealt[job.rank] if job.rank < len(dealt) else everyones[:0]
+                batch = dealt[job.rank] if job.rank < len(dealt) else everyones[:0]
+                places, lengths = np.arange(len(batch)), self.durations[batch]
             size, most = self.options.micro_batch_size, self.options.micro_batch_seconds
-            least = self.planner.accumulation
-            pieces = cut(rows, self.durations, size=size, seconds=most, pieces=least)
+            pieces = cut(places, lengths, size=size, seconds=most, pieces=self.planner.accumulation)
+            # Repeats are counted in the whole batch, so that how it is shared out changes nothing.
+            draws = list(_with_repeats(batch))
+            rows = [[draws[place] for place in piece] for piece in pieces]
             seconds = float(self.durations[everyones].sum()) if self.has_durations else 0.0
-            yield Share(index, epoch if self.training else None, pieces, len(everyones), seconds)
+            yield Share(index, epoch if self.training else None, rows, len(everyones), seconds)
 
     def _data_loader(self) -> "DataLoader[Share]":
         if self._loader is None:
@@ -252,7 +256,7 @@ class _Reader:
     def __getitem__(self, share: Share) -> Share:
         try:
             for rows in share.rows:
-                items = {row: self._read(share, *row) for row in _with_repeats(rows)}
+                items = {row: self._read(share, *row) for row in rows}
                 if kept := {row: item for row, item in items.items() if item is not None}:
                     share.batches.append(self._collate(list(kept.values())))
                     share.ids.append([self._id_of(row) for row, _ in kept])
