@@ -1,6 +1,7 @@
 """The training, validation and test sets that a YAML names."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -65,7 +66,9 @@ def sets_for(hparams: Mapping[str, Any], splits: Splits, purpose: str) -> Any:
     return named or splits[purpose]
 
 
-def read_splits(hparams: Mapping[str, Any], hold_out: HoldOut, most_seconds: float) -> Splits:
+def read_splits(
+    hparams: Mapping[str, Any], hold_out: HoldOut, most_seconds: float = math.inf
+) -> Splits:
     """From `train_data`, `valid_data` and `test_data`, which are manifests or datasets.
 
     A missing validation set is split off the training set by `hold_out`. There may be no test set.
