@@ -11,7 +11,8 @@ from torch.utils.data import IterableDataset
 from tqdm import tqdm
 
 from motet.core.data import AudioError, DynamicItemDataset, read_manifest
-from motet.core.data.manifests.durations import warn_of
+from motet.core.data.manifests.durations import audio_columns, warn_of
+from motet.core.data.manifests.read import table_of
 from motet.core.data.tables import with_column
 from motet.core.tasks.waveforms import (
     RATE_KEYS,
@@ -53,6 +54,11 @@ def _from_items(items: Any, rate: int, seed: object) -> DynamicItemDataset:
 
     [first] = _each_row(item_at, [0], seed)
     if not (audio := [key for key in WAVEFORM_KEYS if _is_array(first.get(key))]):
+        if not audio_columns(table_of([first])):
+            raise InputError(
+                f"Its items have no audio, only: {', '.join(map(str, first))}. "
+                "Give each its samples as 'sig', or a path as 'wav'."
+            )
         return DynamicItemDataset(_each_row(item_at, rows, seed))
 
     def columns_at(row: int) -> dict[str, Any]:

@@ -83,6 +83,11 @@ def test_a_step_may_replace_or_change_a_files_audio(tmp_path):
         assert torch.equal(dataset[0]["sig"], torch.ones(RATE))
 
 
+def test_a_list_of_dicts_may_name_files(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(RATE), RATE)
+    assert read([{"file": tmp_path / "a.wav", "text": "a"}]).durations.tolist() == [1]
+
+
 def test_a_dataset_that_crops_at_random_measures_the_same_each_time():
     step = {"func": lambda: torch.ones(np.random.randint(1, 999)), "provides": "sig"}
     first, second = (read(DynamicItemDataset(ROWS, [step])) for _ in range(2))
@@ -94,6 +99,7 @@ def test_a_dataset_that_crops_at_random_measures_the_same_each_time():
     [
         ([(torch.ones(9), "a")], "Row 0: An item must be a dict"),
         (["a.csv", "b.csv"], "use motet.core.data.mix"),
+        ([{"samples": np.ones(9), "text": "a"}], "no audio, only: samples, text"),
         (iter(ROWS), "has an index and a length"),
         ([{"sig": torch.ones(9)}, {"text": "a"}], "Row 1: 'sig' must be an array"),
         ([{"sig": np.ones(9, np.int16)}], "Divide 16-bit samples"),
