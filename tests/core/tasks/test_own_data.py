@@ -129,7 +129,7 @@ def test_a_brain_tests_exports_and_reports_without_paths(tmp_path, brain, templa
     rows = list(map(json.loads, (tmp_path / "predictions_test.jsonl").read_text().splitlines()))
     assert {row["id"]: row["wav"] for row in rows} == dict.fromkeys(SOUNDS)
     assert (tmp_path / "model/model.yaml").exists()
-    assert main(["report", str(tmp_path)]) == 0
+    assert main(["report", str(tmp_path), "--output", str(tmp_path / "report.html")]) == 0
 
 
 def test_an_enhancer_takes_own_pairs_and_own_clean_speech(tmp_path):
