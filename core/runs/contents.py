@@ -18,7 +18,10 @@ METRICS, LOG, PREVIOUS, TESTS = "metrics.jsonl", "log.txt", "previous", "tests"
 # `motet run NAME` sets this variable to the path of the shipped YAML.
 SHIPPED_RECIPE = "MOTET_SHIPPED_RECIPE"
 LOGS_BY_LINE = (METRICS, "timings.jsonl", "steps.jsonl", "speed.jsonl")
-RECORDS = (STATUS, ENVIRONMENT, RECIPE, LOG, *LOGS_BY_LINE, "profile.txt", "profile.json")
+RECORDS = (
+    *(STATUS, ENVIRONMENT, RECIPE, LOG, *LOGS_BY_LINE),
+    *("run_id.txt", "profile.txt", "profile.json"),
+)
 RESULTS = ("wer_*.txt", "predictions_*.jsonl", "classes_*.json")
 TEST_RESULTS = ("wer_test.txt", "predictions_test.jsonl", "classes_test.json")
 CHECKPOINTS = ("ckpt-[0-9]*-[0-9]*", ".tmp-*ckpt-*")

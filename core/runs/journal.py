@@ -2,13 +2,17 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import secrets
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from motet.core.loggers import Logger
+from motet.core.loggers.base import LoggedRun
+from motet.core.loggers.group import LoggerGroup
 from motet.core.runs.contents import LOGS_BY_LINE, refuse_users_files
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import Record, scores_text
@@ -19,7 +23,7 @@ from motet.utils.errors import JobError
 from motet.utils.files import write_text
 
 logger = logging.getLogger(__name__)
-METRICS, TIMINGS = "metrics.jsonl", "timings.jsonl"
+METRICS, TIMINGS, RUN_ID = "metrics.jsonl", "timings.jsonl", "run_id.txt"
 PLACE = ("stage", "epoch", "optimizer_step", "split")
 # A share of the time above which a hint is given, once.
 HINTS = {
@@ -39,7 +43,9 @@ class Journal:
         self.job, self.folder = job, run.path if run else None
         if given and not run:
             self.folder = Path(given, "debug" * options.debug)
-        self.loggers: Sequence[Logger] = hparams.get("loggers") or () if job.rank == 0 else ()
+        self.loggers = LoggerGroup(hparams.get("loggers") or () if job.rank == 0 else ())
+        self._settings = partial(_settings, hparams, asdict(options))
+        self._run_id: str | None = None
         self._disks: Disks | None = None
         # As text, so that writing a file again doesn't encode thousands of records again.
         self._lines: dict[str, list[str]] = {METRICS: [], TIMINGS: []}
@@ -69,13 +75,12 @@ class Journal:
                 RunFolder.active.accept_settings()
             self._restore_stages(history)
             self._restore_updates(optimizer_step or 0)
-        for each in self.loggers:
-            each.start(self._records(METRICS))
+        if self.job.agree("starting the loggers", bool(self.loggers.members))[0]:
+            self._start_loggers(history, optimizer_step or 0)
         try:
             yield
         finally:
-            for each in self.loggers:
-                each.close()
+            self.loggers.call("close")
 
     def record_updates(self, records: list[Record], speed: Record | None) -> None:
         """Append to `steps.jsonl` and `speed.jsonl`."""
@@ -83,6 +88,7 @@ class Journal:
             with self._naming_the_disk():
                 self._step_files[STEPS].append(records)
                 self._step_files[SPEED].append([speed] if speed else [])
+        self.loggers.call("log_updates", records, speed)
 
     def sync(self) -> None:
         """Make the recorded updates durable, so that no checkpoint is ahead of them."""
@@ -97,8 +103,7 @@ class Journal:
         self._lines[METRICS].append(_line(record))
         self._lines[TIMINGS].append(_line(place | timing))
         self._write()
-        for each in self.loggers:
-            each.log(dict(record))
+        self.loggers.call("log", record)
         pace = _pace(timing, with_shares=record["stage"] == "train")
         logger.info("%s: %s | %s", title_of(record["stage"], record["epoch"], split), scores, pace)
         if record["stage"] == "train" and timing["seconds"] > LEAST_SECONDS_FOR_HINT:
@@ -126,6 +131,29 @@ class Journal:
             for file in files.values():
                 file.restore(self._disks, optimizer_step)
             self._step_files = files if self._disks.is_writer else {}
+
+    def _start_loggers(self, history: list[Record] | None, optimizer_step: int) -> None:
+        """A collective. Training that starts from nothing is a new run for the loggers."""
+        run_id = self._keep_run_id(is_new=history == [] and not optimizer_step)
+        step = None if history is None else optimizer_step
+        run = LoggedRun(run_id, self.folder, self._settings(), step)
+        if self.folder:
+            updates, speeds = (StepFile(self.folder / name).after for name in (STEPS, SPEED))
+            run = replace(run, updates=updates, speeds=speeds)
+        self.loggers.call("describe_run", run)
+        self.loggers.call("start", self._records(METRICS))
+
+    def _keep_run_id(self, is_new: bool) -> str:
+        disks, doing = self._disks, "naming the run"
+        if disks and not self._run_id:
+            path = disks.folder / RUN_ID
+            stored = disks.on_each(doing, lambda: path.read_text("utf-8") if path.exists() else "")
+            self._run_id = next(filter(None, map(str.strip, stored.values())), None)
+        if is_new or not self._run_id:
+            self._run_id = self.job.broadcast(doing, secrets.token_hex(8))
+        if disks:
+            disks.on_each(doing, partial(write_text, disks.folder / RUN_ID, f"{self._run_id}\n"))
+        return self._run_id
 
     def _records(self, name: str) -> list[Record]:
         return [json.loads(line) for line in self._lines[name]]
@@ -157,6 +185,13 @@ def title_of(stage: str, epoch: int | None, split: str | None) -> str:
         return "Final valid"
     title = "Test" if stage == "test" else f"Epoch {epoch} {stage}"
     return f"{title} {split}" if split else title
+
+
+def _settings(hparams: Mapping[str, Any], options: Record) -> Record:
+    """The recipe's values and the run options. The loggers' own may hold a password."""
+    plain = {key: value for key, value in hparams.items() if isinstance(value, int | float | str)}
+    settings = getattr(hparams.get("recipe"), "settings", plain) | options
+    return {key: value for key, value in settings.items() if not re.match(r"loggers\b", key)}
 
 
 def _line(record: Record) -> str:

@@ -1,10 +1,8 @@
 """Files with a line for each of up to millions of updates: `steps.jsonl` and `speed.jsonl`."""
 
 import json
-import mmap
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +12,7 @@ from motet.utils.distributed.disks import Disks
 from motet.utils.files import CHUNK_BYTES, sha256_of, sync
 
 STEPS, SPEED = "steps.jsonl", "speed.jsonl"
+BLOCK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,14 @@ class StepFile:
 
     path: Path
 
-    def __iter__(self) -> Iterator[Record]:
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            yield from filter(None, map(parse_line, file))
+    def after(self, optimizer_step: int) -> Iterator[Record]:
+        if self._size():
+            with self.path.open("rb") as file:
+                file.seek(self._extent_until(optimizer_step)[1])
+                yield from filter(None, map(_parse, file))
+
+    def last(self) -> Record:
+        return next((record for record, _ in self._backwards()), {})
 
     def append(self, records: Iterable[Record]) -> None:
         self._append_bytes("".join(json.dumps(record) + "\n" for record in records).encode())
@@ -34,25 +38,9 @@ class StepFile:
             sync(self.path)
             sync(self.path.parent)
 
-    def backwards(self) -> Iterator[tuple[Record, int]]:
-        """The records from last to first, each with the offset at which its line ends."""
-        if not self._size():
-            return
-        with (
-            self.path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-        ):
-            end = content.rfind(b"\n") + 1
-            while end:
-                start = content.rfind(b"\n", 0, end - 1) + 1
-                if record := parse_line(content[start:end]):
-                    yield record, end
-                end = start
-
     def cut(self, optimizer_step: int) -> tuple[int, int]:
         """Drop what follows that update. Returns the last update that is left, and the size."""
-        ends = ((record["optimizer_step"], end) for record, end in self.backwards())
-        last, size = next((each for each in ends if each[0] <= optimizer_step), (0, 0))
+        last, size = self._extent_until(optimizer_step)
         if size < self._size():
             os.truncate(self.path, size)
         return last, size
@@ -67,17 +55,35 @@ class StepFile:
         digests = disks.on_each(doing, lambda: self._size() and sha256_of(self.path))
         stale = [writer for writer in digests if digests[writer] != digests[source]]
         for offset in range(0, size, CHUNK_BYTES) if stale else ():
-            chunk = job.broadcast(doing, self._read(offset) if job.rank == source else b"", source)
+            own = self._read(offset, CHUNK_BYTES) if job.rank == source else b""
+            chunk = job.broadcast(doing, own, source)
             write = partial(self._append_bytes, chunk, anew=not offset)
             disks.on_each(doing, write if job.rank in stale else lambda: None)
+
+    def _extent_until(self, optimizer_step: int) -> tuple[int, int]:
+        for record, end in self._backwards() if optimizer_step else ():
+            if record["optimizer_step"] <= optimizer_step:
+                return record["optimizer_step"], end
+        return 0, 0
+
+    def _backwards(self) -> Iterator[tuple[Record, int]]:
+        """The records from last to first, each with the offset at which its line ends."""
+        end, pending = self._size(), b""
+        for start in reversed(range(0, end, BLOCK_BYTES)):
+            lines = (self._read(start, min(BLOCK_BYTES, end - start)) + pending).splitlines(True)
+            pending = lines.pop(0) if start and lines else b""  # It may begin in the next block.
+            for line in reversed(lines):
+                if record := _parse(line):
+                    yield record, end
+                end -= len(line)
 
     def _size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
 
-    def _read(self, offset: int) -> bytes:
+    def _read(self, offset: int, size: int) -> bytes:
         with self.path.open("rb") as file:
             file.seek(offset)
-            return file.read(CHUNK_BYTES)
+            return file.read(size)
 
     def _append_bytes(self, content: bytes, anew: bool = False) -> None:
         if content:
@@ -85,10 +91,11 @@ class StepFile:
                 file.write(content)
 
 
-def parse_line(line: bytes) -> Record | None:
+def _parse(line: bytes) -> Record | None:
     """None for a line that is torn or holds no update."""
     try:
         record = json.loads(line)
-        return record if isinstance(record["optimizer_step"], int) else None
+        is_whole = line.endswith(b"\n") and isinstance(record["optimizer_step"], int)
+        return record if is_whole else None
     except (ValueError, KeyError, TypeError):
         return None

@@ -1,6 +1,7 @@
 import pytest
 
-from motet.core.loggers import TensorBoardLogger
+from motet.core.loggers import Logger, TensorBoardLogger
+from tests.core.loggers.attempts import begin, train, unbroken
 
 reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
 
@@ -45,3 +46,27 @@ def test_a_resumed_run_leaves_no_doubled_points(tmp_path):
     expected = {"loss/train": [(10, 4.0), (20, 3.5)]}
     assert points(reader.EventAccumulator(str(tmp_path), purge_orphaned_data=False)) == expected
     assert points(watching) == expected
+
+
+def test_updates_are_cut_back_and_filled_in_on_a_resume(tmp_path):
+    board = tmp_path / "board"
+    train(begin(TensorBoardLogger(board), tmp_path, 0), tmp_path, 1, 9)
+    train(begin(TensorBoardLogger(board), tmp_path, 5), tmp_path, 6, 7)
+    newest = max(board.iterdir())
+    newest.write_bytes(newest.read_bytes()[:-3])
+    train(Logger(), tmp_path, 8, 10)  # On a node whose disk has no event file.
+    train(begin(TensorBoardLogger(board), tmp_path, 10), tmp_path, 11, 12)
+    assert points(reader.EventAccumulator(str(board), purge_orphaned_data=False)) == unbroken(12)
+
+
+def test_speed_and_each_test_set_have_curves(tmp_path):
+    logger = begin(TensorBoardLogger(tmp_path), tmp_path, 0)
+    logger.log_updates([], {"optimizer_step": 3, "updates_per_second": 2.5})
+    for split, loss in [("clean", 1.0), ("other", 2.0), ("valid", 3.0)]:
+        logger.log(record(3, loss, "test", split=split))
+    assert points(reader.EventAccumulator(str(tmp_path))) == {
+        "updates_per_second/speed": [(3, 2.5)],
+        "loss/test_clean": [(3, 1.0)],
+        "loss/test_other": [(3, 2.0)],
+        "loss/test": [(3, 3.0)],
+    }
