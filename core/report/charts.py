@@ -11,7 +11,7 @@ WIDTH, HEIGHT = 340, 200
 LEFT, RIGHT, TOP, BOTTOM = 60, 332, 12, 162
 # Values that span more than this ratio get a logarithmic axis.
 LOG_SPAN = 20
-MOST_TOOLTIPS = 200
+MOST_TOOLTIPS = 100
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Curve:
     label: str
     style: str
     points: Sequence[tuple[float, float | None]]
+    has_tooltips: bool = True
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,10 @@ class Axis:
     place: Callable[[float], float]
 
 
-def chart(title: str, curves: Sequence[Curve], from_zero: bool = False) -> Markup | None:
-    """A figure of the curves against the epoch, or nothing if they have no finite point."""
+def chart(
+    title: str, curves: Sequence[Curve], from_zero: bool = False, by: str = "epoch", note: str = ""
+) -> Markup | None:
+    """A figure of the curves `by` epoch or by update, or nothing if they have no finite point."""
     curves = [replace(curve, points=[(x, _finite(y)) for x, y in curve.points]) for curve in curves]
     points = [(x, y) for curve in curves for x, y in curve.points if y is not None]
     if not points:
@@ -38,31 +41,32 @@ def chart(title: str, curves: Sequence[Curve], from_zero: bool = False) -> Marku
     xs, ys = zip(*points, strict=True)
     values = (0, *ys) if from_zero else ys
     is_log = min(values) > 0 and max(values) > LOG_SPAN * min(values)
-    x_axis = _epoch_axis(min(xs), max(xs))
+    x_axis = _count_axis(min(xs), max(xs))
     y_axis = (_log_axis if is_log else _linear_axis)(min(values), max(values))
     drawing = tag(
         "svg",
-        _grid(x_axis, y_axis),
-        (tag("g", _marks(curve, x_axis, y_axis), class_=curve.style) for curve in curves),
+        _grid(x_axis, y_axis, by),
+        (tag("g", _marks(curve, x_axis, y_axis, by), class_=curve.style) for curve in curves),
         viewBox=f"0 0 {WIDTH} {HEIGHT}",
         role="img",
-        aria_label=f"{title} by epoch",
+        aria_label=f"{title} by {by}",
     )
     caption = tag("figcaption", title, tag("small", " log scale") if is_log else None)
-    return tag("figure", caption, drawing, class_="card")
+    return tag("figure", caption, drawing, tag("small", note) if note else None, class_="card")
 
 
-def _grid(x_axis: Axis, y_axis: Axis) -> Iterator[Markup]:
+def _grid(x_axis: Axis, y_axis: Axis, by: str) -> Iterator[Markup]:
     for tick in y_axis.ticks:
         y = y_axis.place(tick)
         yield tag("line", x1=LEFT, x2=RIGHT, y1=y, y2=y)
         yield tag("text", f"{tick:.5g}", x=LEFT - 6, y=y + 4, text_anchor="end")
     for tick in x_axis.ticks:
-        yield tag("text", f"{tick:g}", x=x_axis.place(tick), y=BOTTOM + 18, text_anchor="middle")
-    yield tag("text", "epoch", x=(LEFT + RIGHT) / 2, y=HEIGHT - 4, text_anchor="middle")
+        x = x_axis.place(tick)
+        yield tag("text", _count_text(tick), x=x, y=BOTTOM + 18, text_anchor="middle")
+    yield tag("text", by, x=(LEFT + RIGHT) / 2, y=HEIGHT - 4, text_anchor="middle")
 
 
-def _marks(curve: Curve, x_axis: Axis, y_axis: Axis) -> Iterator[Markup]:
+def _marks(curve: Curve, x_axis: Axis, y_axis: Axis, by: str) -> Iterator[Markup]:
     path, pen, dots = [], "M", []
     for x, y in curve.points:
         if y is None:
@@ -72,15 +76,19 @@ def _marks(curve: Curve, x_axis: Axis, y_axis: Axis) -> Iterator[Markup]:
         # Going nowhere from a first point draws it, even if no second one follows.
         path.append(f"{pen}{left} {top}{'h0' * (pen == 'M')}")
         pen = "L"
-        tip = tag("title", f"{curve.label}, epoch {x:g}: {score_text(y)}")
-        dots.append(
-            tag("circle", tip, cx=left, cy=top, r=3, class_="few" * (len(curve.points) < 4))
-        )
+        dots.append((x, y, left, top))
     yield tag("path", d="".join(path))
-    yield from dots[:: len(dots) // MOST_TOOLTIPS + 1]
+    for x, y, left, top in dots[:: len(dots) // MOST_TOOLTIPS + 1] if curve.has_tooltips else ():
+        tip = tag("title", f"{curve.label}, {by} {x:,.0f}: {score_text(y)}")
+        yield tag("circle", tip, cx=left, cy=top, r=3, class_="few" * (len(curve.points) < 4))
 
 
-def _epoch_axis(low: float, high: float) -> Axis:
+def _count_text(count: float) -> str:
+    size, unit = (1e6, "M") if count >= 1e6 else (1e3, "k") if count >= 1e3 else (1, "")
+    return f"{count / size:g}{unit}"
+
+
+def _count_axis(low: float, high: float) -> Axis:
     step = max(_round_step(high - low or 1, 6), 1)
     ticks = [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
     return Axis(ticks, _scale(low, high, LEFT + 6, RIGHT - 6))

@@ -1,19 +1,18 @@
 """One HTML page about one or more runs, which needs no other file, no script and no network."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from motet.core.report.charts import Curve, chart
+from motet.core.report.curves import STAGES, colour, speed_of, stage_charts, update_charts
 from motet.core.report.markup import Markup, table, tag
 from motet.core.report.utterances import KINDS, worst_utterances
 from motet.core.report.wording import ABSENT, duration_text, score_text, setting_text
-from motet.core.runs.reading import Run, differing_settings, scores_in
+from motet.core.runs.reading import Run, differing_settings
 from motet.core.runs.records import Record
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:; img-src data:"
-COLOURS = 8
-STAGES = ("train", "valid")
+MOST_SETTINGS_IN_OVERVIEW = 4
 ACTIVITIES = ("compute", "data", "communication", "saving", "evaluation", "other")
 
 
@@ -32,7 +31,8 @@ def render(runs: Sequence[Run], worst: int, with_audio: bool) -> str:
         "body",
         tag("h1", title, tag("small", "Motet report")),
         _overview(runs),
-        _section("Curves", _stage_key(runs), _curves(runs)),
+        _section("Curves", _stage_key(runs), _figures(stage_charts(runs))),
+        _section("Updates", _update_key(runs), _figures(update_charts(runs))),
         _section("Where the time went", _key(ACTIVITIES), _time_spent(runs)),
         _section(
             "Worst utterances",
@@ -50,81 +50,42 @@ def _section(title: str, key: Markup | None, content: list[Markup]) -> Markup | 
 
 def _overview(runs: Sequence[Run]) -> list[Markup]:
     names = list(dict.fromkeys(name for run in runs for name in run.scores))
+    differing = differing_settings(runs)
+    settings = differing if len(differing) <= MOST_SETTINGS_IN_OVERVIEW else {}
     rows = [
         [
-            _name(run, runs),
-            tag("span", run.status["state"], class_=f"state {run.status['state']}"),
-            run.progress or ABSENT,
-            duration_text(run.seconds),
-            _speed_text(run),
+            [_name(run, runs), tag("b", "best", class_="best") if run.is_best_trial else None],
+            *(setting_text(values[number]) for values in settings.values()),
+            _state(run),
             *(tag("b", score_text(run.scores.get(name))) for name in names),
+            run.progress or ABSENT,
+            duration_text(run.seconds) if run.seconds else ABSENT,
+            _speed_text(run),
         ]
-        for run in runs
+        for number, run in enumerate(runs)
     ]
     causes = [
         tag("pre", f"{run.name}: {run.status['cause']}", class_="card scroll")
         for run in runs
-        if run.status.get("cause")
+        if run.status["state"] == "failed" and run.status.get("cause")
     ]
-    return [
-        table(["run", "state", "progress", "time", "training speed", *names], rows, "overview"),
-        *causes,
-    ]
+    header = ["run", *settings, "state", *names, "progress", "time", "training speed"]
+    return [table(header, rows, "overview"), *causes]
 
 
-def _curves(runs: Sequence[Run]) -> list[Markup]:
-    records = [record for run in runs for record in run.metrics if record.get("stage") in STAGES]
-    names = dict.fromkeys(name for record in records for name in scores_in(record))
-    charts = [
-        *(_score_chart(name, runs) for name in names),
-        _timing_chart("learning rate", runs, lambda record: record.get("lr")),
-        _timing_chart("audio seconds a second", runs, _speed),
-    ]
+def _state(run: Run) -> Markup:
+    state = run.status["state"]
+    return tag("span", state, class_=f"state {state}", title=run.status.get("cause") or state)
+
+
+def _figures(charts: list[Markup | None]) -> list[Markup]:
     return [tag("div", charts, class_="figures")] if any(charts) else []
 
 
-def _score_chart(name: str, runs: Sequence[Run]) -> Markup | None:
-    curves = [
-        Curve(
-            f"{run.name} {stage}",
-            f"{_colour(run, runs)} {stage}",
-            [(epoch, row[name]) for epoch, row in _epochs(run.metrics, stage) if name in row],
-        )
-        for run in runs
-        for stage in STAGES
-    ]
-    return chart(name, curves)
-
-
 def _speed_text(run: Run) -> str:
-    speed = _speed(*(record for _, record in _epochs(run.timings, "train")))
+    timings = [record for record in run.timings if record.get("stage") == "train"]
+    speed = speed_of(*timings) or run.last_speed.get("audio_seconds_per_second")
     return f"{speed:,.{0 if speed >= 10 else 2}f}× real time" if speed else ABSENT
-
-
-def _speed(*timings: Record) -> float | None:
-    audio = sum(record.get("audio_seconds") or 0 for record in timings)
-    seconds = sum(record.get("seconds") or 0 for record in timings)
-    return audio / seconds if audio and seconds else None
-
-
-def _timing_chart(
-    title: str, runs: Sequence[Run], value: Callable[[Record], float | None]
-) -> Markup | None:
-    curves = [
-        Curve(
-            run.name,
-            _colour(run, runs),
-            [(epoch, value(record)) for epoch, record in _epochs(run.timings, "train")],
-        )
-        for run in runs
-    ]
-    return chart(title, curves, from_zero=True)
-
-
-def _epochs(records: list[Record], stage: str) -> Iterator[tuple[int, Record]]:
-    for record in records:
-        if record.get("stage") == stage and record.get("epoch") is not None:
-            yield record["epoch"], record
 
 
 def _time_spent(runs: Sequence[Run]) -> list[Markup]:
@@ -165,7 +126,7 @@ def _seconds_by_activity(run: Run) -> dict[str, float]:
 def _worst(runs: Sequence[Run], count: int, with_audio: bool) -> list[Markup]:
     lists = [(run, found) for run in runs if (found := worst_utterances(run, count, with_audio))]
     if len(runs) == 1:
-        return [found for _, found in lists]
+        return [card for _, found in lists for card in found]
     return [
         tag("details", tag("summary", _name(run, runs)), found, **({} if number else {"open": ""}))
         for number, (run, found) in enumerate(lists)
@@ -197,12 +158,8 @@ def _provenance(environment: Record) -> Record:
     return {"command": command, **machine, **environment.get("versions", {})} if command else {}
 
 
-def _colour(run: Run, runs: Sequence[Run]) -> str:
-    return f"run{runs.index(run) % COLOURS}"
-
-
 def _name(run: Run, runs: Sequence[Run]) -> Markup:
-    return tag("span", tag("i", class_=f"swatch {_colour(run, runs)}"), run.name, class_="name")
+    return tag("span", tag("i", class_=f"swatch {colour(run, runs)}"), run.name, class_="name")
 
 
 def _key(names: Sequence[str], note: str | None = None) -> Markup:
@@ -213,3 +170,8 @@ def _key(names: Sequence[str], note: str | None = None) -> Markup:
 def _stage_key(runs: Sequence[Run]) -> Markup:
     strokes = (tag("span", tag("i", class_=f"stroke {stage}"), stage) for stage in STAGES)
     return tag("div", [_name(run, runs) for run in runs if len(runs) > 1], strokes, class_="key")
+
+
+def _update_key(runs: Sequence[Run]) -> Markup:
+    note = tag("span", "a pale band spans the values that a line averages")
+    return tag("div", [_name(run, runs) for run in runs if len(runs) > 1], note, class_="key")

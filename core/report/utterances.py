@@ -2,7 +2,6 @@
 
 import base64
 import io
-from pathlib import Path
 from typing import Any
 
 import soundfile
@@ -12,6 +11,7 @@ from motet.core.metrics import analysis
 from motet.core.metrics.alignment import Alignment, Edit, counted
 from motet.core.report.markup import Markup, tag
 from motet.core.runs.reading import Run, read_records, stage_of
+from motet.core.runs.records import Record
 from motet.utils.errors import InputError
 
 LONGEST_SECONDS = 40
@@ -19,17 +19,26 @@ MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 KINDS = {"S": "substitution", "D": "deletion", "I": "insertion"}
 
 
-def worst_utterances(run: Run, count: int, with_audio: bool) -> Markup | None:
-    records = read_records(run.folder / "predictions_test.jsonl")
-    if not records or not count:
-        return None
+def worst_utterances(run: Run, count: int, with_audio: bool) -> list[Markup]:
+    """A list for each test set that has predictions."""
+    tests = [record for record in run.metrics if record.get("stage") == "test"]
+    stood_in = tests and stage_of(tests[-1]) == "final valid"
+    sets = {"test": "validation" if stood_in else "test"}
+    sets |= {r["split"]: f"“{r['split']}”" for r in tests if r.get("split") not in (None, "test")}
+    return [
+        _listing(run, records, title, count, with_audio)
+        for name, title in sets.items()
+        if count and (records := read_records(run.folder / f"predictions_{name}.jsonl"))
+    ]
+
+
+def _listing(run: Run, records: list[Record], title: str, count: int, with_audio: bool) -> Markup:
     sources = {
         Alignment(row.get("id", ""), row.get("reference") or "", row.get("hypothesis") or ""): row
         for row in records
     }
     wrong = analysis.worst(list(sources))
-    split = "validation" if run.metrics and stage_of(run.metrics[-1]) == "final valid" else "test"
-    tally = f"{len(wrong):,} of {counted(len(records), f'{split} utterance')} with errors."
+    tally = f"{len(wrong):,} of {counted(len(records), f'{title} utterance')} with errors."
     rows = [
         _row(alignment, _player(sources[alignment].get("wav"), run) if with_audio else None)
         for alignment in wrong[:count]
@@ -71,8 +80,6 @@ def _player(source: Any, run: Run) -> Markup | None:
 
 
 def _located(source: Any, run: Run) -> Any:
-    """A relative path was relative to where the run started: most likely a folder above it."""
     if isinstance(source, dict):
         return {**source, "file": _located(source.get("file"), run)}
-    places = (folder / str(source) for folder in (Path(), *run.folder.resolve().parents))
-    return next((place for place in places if place.is_file()), source)
+    return run.locate(str(source)) or source

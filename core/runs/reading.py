@@ -4,12 +4,15 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from motet.core.runs.contents import read_object
 from motet.core.runs.records import Record
+from motet.core.runs.step_file import SPEED, STEPS, StepFile
 from motet.utils.errors import InputError
 from motet.utils.locks import holder
 
@@ -39,6 +42,16 @@ class Run:
             status["state"] = "killed"
         return status
 
+    @property
+    def is_over(self) -> bool:
+        return self.status["state"] in ("finished", "pruned")
+
+    @property
+    def is_best_trial(self) -> bool:
+        folder = self.folder.resolve()
+        best = read_object(folder.parent / "sweep.json").get("best")
+        return isinstance(best, dict) and best.get("trial") == folder.name
+
     @cached_property
     def metrics(self) -> list[Record]:
         return read_records(self.folder / "metrics.jsonl")
@@ -48,10 +61,33 @@ class Run:
         return read_records(self.folder / "timings.jsonl")
 
     @cached_property
+    def last_update(self) -> Record:
+        return StepFile(self.folder / STEPS).last()
+
+    @cached_property
+    def last_speed(self) -> Record:
+        return StepFile(self.folder / SPEED).last()
+
+    @property
+    def optimizer_step(self) -> int | None:
+        """The updates made so far. Their records may be ahead of the status."""
+        known = (self.status, self.last_update, self.last_speed)
+        steps = [record.get("optimizer_step") for record in known]
+        return max((step for step in steps if step is not None), default=None)
+
+    @cached_property
+    def validates_within_epochs(self) -> bool:
+        places = [
+            (r.get("epoch"), r.get("split")) for r in self.metrics if r.get("stage") == "valid"
+        ]
+        by_steps = self.environment.get("options", {}).get("valid_interval_steps")
+        return bool(by_steps) or len(set(places)) < len(places)
+
+    @cached_property
     def checkpoints(self) -> list[Record]:
         """The `name`, `bytes` and `meta` of each, oldest first, and whether it looks `whole`."""
         found = []
-        for folder in sorted(self.folder.glob("checkpoints/ckpt-*")):
+        for folder in sorted(self._checkpoint_folders()):
             try:
                 index = _read_object(folder / "checkpoint.json")
                 sizes = {name: file["bytes"] for name, file in index["files"].items()}
@@ -68,12 +104,12 @@ class Run:
         parts = []
         if status.get("epoch") is not None:
             parts.append(f"epoch {_out_of(status['epoch'], status.get('epochs'))}")
-        if status["state"] != "finished" and status.get("stage") and status.get("steps"):
+        if not self.is_over and status.get("stage") and status.get("steps"):
             parts.append(
                 f"{status['stage']} step {_out_of(status.get('step') or 0, status['steps'])}"
             )
-        if status.get("optimizer_step") is not None:
-            parts.append(f"{status['optimizer_step']:,} updates")
+        if self.optimizer_step is not None:
+            parts.append(f"{_out_of(self.optimizer_step, status.get('optimizer_steps'))} updates")
         return ", ".join(parts)
 
     @property
@@ -108,6 +144,31 @@ class Run:
         recipe = self.folder / "hyperparams.yaml"
         return recipe.is_file() and f"!ref <{key}>".encode() in recipe.read_bytes()
 
+    def locate(self, path: str) -> Path | None:
+        """A relative path was relative to where the run started: most likely a folder above it."""
+        places = (folder / path for folder in (Path(), *self.folder.resolve().parents))
+        return next((place for place in places if place.exists()), None)
+
+    def _checkpoint_folders(self) -> list[Path]:
+        """Those in the run's folder, which may have been moved, or else where its recipe says."""
+        for pattern in ("checkpoints/ckpt-*", "ckpt-*", "*/ckpt-*", "*/*/ckpt-*"):
+            found = [path for path in self.folder.glob(pattern) if self._owns(path)]
+            if found:
+                return found
+        settings = self.settings
+        for key, value in settings.items():
+            is_elsewhere = isinstance(_without_folder(value, settings), str)
+            if key.endswith("checkpoints_dir") and is_elsewhere:
+                with suppress(PermissionError):
+                    if folder := self.locate(value):
+                        return list(folder.glob("ckpt-*"))
+        return []
+
+    def _owns(self, checkpoint: Path) -> bool:
+        """Earlier runs and a debug run lie within a run's folder."""
+        top = self.folder / checkpoint.relative_to(self.folder).parts[0]
+        return checkpoint.is_dir() and top.name != "previous" and not _runs_below(top, depth=0)
+
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
     """The runs at these paths, or within three levels below them, named by what sets them apart."""
@@ -126,15 +187,17 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
     """Each run's value of the settings that differ by more than the run's own folder."""
-    all_settings = [run.settings for run in runs]
+    # A run that failed at once has no settings, which says nothing about those of the others.
+    known = [run for run in runs if run.settings]
+    all_settings = [run.settings for run in known]
     differing = {}
     for key in dict.fromkeys(key for settings in all_settings for key in settings):
         values = [settings.get(key) for settings in all_settings]
         within_run = [_without_folder(settings.get(key), settings) for settings in all_settings]
         if all(any(value != each[0] for value in each) for each in (values, within_run)):
-            differing[key] = values
+            differing[key] = [run.settings.get(key) for run in runs]
     # `opt_class.lr` says nothing new if it merely follows `lr`.
-    sources = {key: differing[key] for key in differing if all(run.refers_to(key) for run in runs)}
+    sources = {key: differing[key] for key in differing if all(r.refers_to(key) for r in known)}
     return {
         key: values
         for key, values in differing.items()
@@ -143,8 +206,11 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
 
 
 def stage_of(record: Record) -> str:
-    """A test that scored the validation set, for want of a test set, is "final valid"."""
-    return "final valid" if record.get("split") == "valid" else str(record.get("stage"))
+    """The stage and its set. A validation set that stood in for a test set is "final valid"."""
+    stage, split = str(record.get("stage")), record.get("split")
+    if (stage, split) == ("test", "valid"):
+        return "final valid"
+    return f"{stage} {split}" if split else stage
 
 
 def scores_in(record: Record) -> Record:

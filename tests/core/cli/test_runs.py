@@ -9,7 +9,7 @@ import pytest
 
 from motet.core.cli import main
 from motet.utils.locks import FolderLock
-from tests.core.report.sample import write_lines, write_run
+from tests.core.report.sample import write_lines, write_run, write_run_by_steps
 
 
 @pytest.fixture
@@ -97,3 +97,40 @@ def test_what_is_no_run_is_refused(tmp_path, capsys, monkeypatch, verb):
         "motet: . holds no run: there is no status.json in it or below it.",
         "motet: status.json is damaged: it should hold a JSON object.",
     ]
+
+
+def test_status_follows_updates_and_named_sets(tmp_path, motet):
+    run = write_run_by_steps(tmp_path / "run", state="preempted")
+    lines = motet("status", run)
+    assert lines[2:6] == [
+        "progress epoch 1, 1,000 of 2,000 updates",
+        "time about 4 min 10 s to go",
+        "speed 4.00 updates a second, 90.00 s of audio a second, 2.0 GB of memory",
+        "best WER 20.00 at epoch 1, update 1,000",
+    ]
+    assert lines[6].startswith("last update loss ") and lines[6].endswith("ctc 2.50")
+    assert lines[8:12] == [
+        "last valid clean WER 20.00",
+        "last valid other WER 24.00",
+        "last test clean WER 21.00",
+        "last test other WER 25.00",
+    ]
+
+
+@pytest.mark.parametrize("place", ["run/save", "run/save/asr", "scratch", "run/previous/1"])
+def test_status_finds_the_runs_checkpoints_anywhere(tmp_path, motet, place):
+    run = write_run(tmp_path / "run")
+    (tmp_path / place).parent.mkdir(exist_ok=True)
+    (run / "checkpoints").rename(tmp_path / place)
+    settings = {"output_folder": "run", "checkpointer.checkpoints_dir": "scratch"}
+    write_lines(run / "env.json", [{"settings": settings}])
+    expected = "checkpoints none" if "previous" in place else "checkpoints ckpt-0000-000003 0.0 MB"
+    assert motet("status", run)[-1].startswith(expected)
+
+
+def test_a_run_without_settings_makes_none_differ(tmp_path, motet):
+    for name, lr in [("a", 0.1), ("b", 0.2), ("c", 0.3)]:
+        run = write_run(tmp_path / name, lr=lr)
+    (run / "env.json").unlink()
+    rows = json.loads("".join(motet("compare", tmp_path, "--json")))
+    assert [row["settings"] for row in rows] == [{"lr": 0.1}, {"lr": 0.2}, {"lr": None}]

@@ -50,3 +50,33 @@ def write_predictions(folder, rows, rate=16000):
     fields = "id", "reference", "hypothesis", "wav"
     records = [dict(zip(fields, (*row, str(folder / "tone.wav")), strict=True)) for row in rows]
     write_lines(folder / "predictions_test.jsonl", records)
+
+
+def write_run_by_steps(folder, updates=1000, **status):
+    """One epoch with four validations of two sets. The loss spikes once, and once is not finite."""
+    best = {"key": "WER", "value": 20.0, "epoch": 1, "optimizer_step": updates}
+    place = {"epoch": 1, "epochs": None, "optimizer_step": 0, "optimizer_steps": 2 * updates}
+    write_run(folder, **{"best": best, **place, **status})
+    noise = np.random.default_rng(0).uniform(0.9, 1.1, updates + 1).tolist()
+    odd = {updates // 3: 19.0, updates // 2: None}
+    steps = (
+        {"optimizer_step": step, "epoch": 1}
+        | {"loss": odd.get(step, (3 - 2 * step / updates) * noise[step]), "lr": step / updates}
+        | {"grad_norm": noise[step - 1], **({"ctc": 2.5} if step % 2 == 0 else {})}
+        for step in range(1, updates + 1)
+    )
+    write_lines(folder / "steps.jsonl", steps)
+    speed = {"updates_per_second": 4.0, "audio_seconds_per_second": 90.0, "memory_bytes": 2e9}
+    metrics, speeds = [], []
+    for part in range(1, 5):
+        at = {"epoch": 1, "optimizer_step": part * updates // 4}
+        speeds.append({"optimizer_step": at["optimizer_step"], **speed})
+        metrics.append({"stage": "train", **at, "loss": 3 / part})
+        metrics.append({"stage": "valid", **at, "WER": 80 / part, "split": "clean"})
+        metrics.append({"stage": "valid", **at, "WER": 96 / part, "split": "other"})
+    metrics.append({"stage": "test", **at, "WER": 21.0, "split": "clean"})
+    metrics.append({"stage": "test", **at, "WER": 25.0, "split": "other"})
+    write_lines(folder / "metrics.jsonl", metrics)
+    write_lines(folder / "speed.jsonl", speeds)
+    (folder / "timings.jsonl").unlink()
+    return folder

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from motet.core.cli import main
-from motet.core.report import charts
-from tests.core.report.sample import write_predictions, write_run
+from motet.core.report import charts, columns
+from tests.core.report.sample import write_lines, write_predictions, write_run, write_run_by_steps
 
 SCRIPT = "<script>document.title='ran'</script>"
 # The report has no script of its own, so a page around it looks in and prints what it sees.
@@ -55,7 +55,7 @@ def seen_in_chromium(page, tmp_path):
 
 
 def test_chromium_draws_curves_loads_audio_and_shows_markup_as_text(tmp_path):
-    first = write_run(tmp_path / "<img src=x>", cause=SCRIPT)
+    first = write_run(tmp_path / "<img src=x>", state="failed", cause=SCRIPT)
     second = write_run(tmp_path / "b", lr=f'">{SCRIPT}')
     write_predictions(first, [(SCRIPT, f"say {SCRIPT}", "say </span>&amp;"), ("u", "a", "a")])
     write_predictions(second, [("u", "word " * 200, "")], rate=17000)
@@ -108,3 +108,40 @@ def test_any_scores_stay_within_the_chart(values, from_zero):
     figure = charts.chart("loss", [charts.Curve("", "", list(enumerate(values)))], from_zero)
     for height in re.findall(r'cy="(.*?)"', figure or ""):
         assert charts.TOP <= float(height) <= charts.BOTTOM
+
+
+def test_updates_and_named_sets_have_their_own_charts_and_utterances(tmp_path):
+    run = write_run_by_steps(tmp_path / "run")
+    for name in ("clean", "other"):
+        write_lines(run / f"predictions_{name}.jsonl", [{"id": f"{name}-1", "reference": "a"}])
+    page = report(tmp_path, run)
+    by_stage = ["loss", "WER clean", "WER other"]
+    by_update = ["loss", "learning rate", "gradient norm", "ctc"]
+    speed = ["updates a second", "audio seconds a second", "memory in GB"]
+    assert re.findall('aria-label="(.*?) by update"', page) == [*by_stage, *by_update, *speed]
+    assert "run valid, update 500: 48.00" in page
+    assert re.findall("Not finite[^<]*", page) == ["Not finite at update 500."]
+    assert re.findall('"who"><b>(.*?)<', page) == ["clean-1", "other-1"]
+
+
+def test_thinning_keeps_spikes_across_chunks_of_a_file_that_is_being_written(tmp_path, monkeypatch):
+    path = write_run_by_steps(tmp_path / "run", 3000) / "steps.jsonl"
+    with path.open("a") as file:
+        file.write('{"optimizer_step": 3001, "lo')
+    monkeypatch.setattr(columns, "CHUNK_BYTES", 9999)
+    loss = columns.read_columns(path)["loss"]
+    means, extremes = loss.thinned()
+    assert loss.steps.tolist() == list(range(1, 3001))
+    assert (1000, 19.0) in extremes
+    assert len(means) == len(extremes) / 2 == columns.BUCKETS
+
+
+def test_a_sweeps_overview_says_what_its_trials_are_and_which_is_best(tmp_path):
+    write_run(tmp_path / "sweep/a", lr=0.1, state="pruned", cause="Behind.", stage="train", steps=9)
+    write_run(tmp_path / "sweep/b", lr=0.2)
+    write_lines(tmp_path / "sweep/sweep.json", [{"best": {"trial": "b"}}])
+    page = report(tmp_path, tmp_path / "sweep")
+    rows = [" ".join(re.sub("<.*?>", " ", row).split()) for row in re.findall("<tr>.*?</tr>", page)]
+    assert rows[1].startswith("a 0.1 pruned 12.50 0.500 14.00 epoch 3 of 3, 30 updates")
+    assert rows[2].startswith("b best 0.2 finished")
+    assert 'title="Behind."' in page and "<pre" not in page
