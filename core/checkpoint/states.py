@@ -83,18 +83,22 @@ def read_own(job: Job, stored: Stored, name: str) -> Any:
 def load_into(target: Any, state: Any, name: str) -> None:
     if isinstance(target, nn.Module):
         current = target.state_dict()
-        if difference := shape_difference(shapes_of(state), shapes_of(current)):
-            raise InputError(
-                f"The model has changed since the checkpoint: in {name}, {difference}. Undo the "
-                "change, or begin again with --restart or another --output_folder, where "
-                "--init_from can take over the weights that still fit."
-            )
+        require_same_shapes(name, state, current)
         state = OrderedDict(state)
         # Without its version numbers, a module would convert the state as if it were ancient.
         copy_module_versions(current, state)
     target.load_state_dict(state)
     if isinstance(target, Optimizer):
         _match_layouts(target)
+
+
+def require_same_shapes(name: str, state: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    if difference := shape_difference(shapes_of(state), shapes_of(current)):
+        raise InputError(
+            f"The model has changed since the checkpoint: in {name}, {difference}. Undo the "
+            "change, or begin again with --restart or another --output_folder, where "
+            "--init_from can take over the weights that still fit."
+        )
 
 
 def shapes_of(state: Mapping[str, Any]) -> dict[str, list[int] | None]:

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from motet.core.agreement import PATH
 from motet.core.checkpoint.origin import changed_settings
 from motet.core.checkpoint.pretrainer import MODULES
+from motet.core.checkpoint.states import require_same_shapes
 from motet.core.optim.schedules import advance
 from motet.core.runtime import Runtime
 from motet.core.training.state.setup import Settings, Setup, are_same, settings_of
@@ -102,6 +103,8 @@ class Changes:
             self.conflicts.append(difference)
             self.replaced.add(name)
             return
+        if isinstance(target, nn.Module) and not self.changed_tokenizers():
+            require_same_shapes(name, state, target.state_dict())  # No flag helps with that.
         was, now = self.before.when_new[name], self.now.when_new[name]
         stored = settings_of(name, target, state)
         for key in (key for key in was if key in now and key in stored):
