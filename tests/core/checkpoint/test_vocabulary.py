@@ -8,7 +8,7 @@ from motet.core.checkpoint.pretrainer import transfer_weights
 from motet.core.checkpoint.vocabulary import keys_by_token, vocabulary_of
 from motet.core.nn import Output
 from motet.core.text import CategoricalEncoder, SentencePiece
-from tests.core.checkpoint.small import fit, make
+from tests.core.checkpoint.small import fit, make, points
 
 
 def network(size, seed):
@@ -49,3 +49,11 @@ def test_a_hidden_layer_that_is_as_wide_as_the_vocabulary_is_left_alone():
     layers = {"embedding": nn.Embedding(4, 4), "output": Output(4, 4), "hidden": nn.Linear(4, 4)}
     keys = keys_by_token(nn.ModuleDict(layers), 4)
     assert keys == ["embedding.weight", "output.weight", "output.bias"]
+
+
+@pytest.mark.parametrize("labels", ["bcd", "bcde"])
+def test_averages_of_the_weights_follow_the_labels_too(tmp_path, labels):
+    old = fit(brain(tmp_path, "abc", lr=0.0, ema_decay=0.9), 1).modules
+    new = fit(brain(tmp_path, labels, 1, lr=0.0, ema_decay=0.9, accept_changes=True))
+    new.evaluate(points())
+    torch.testing.assert_close(new.modules.out.weight[:2], old.out.weight[1:])
