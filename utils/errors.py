@@ -26,3 +26,9 @@ def did_you_mean(name: object, choices: Iterable[object]) -> str:
     by_lower_case = {str(choice).lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a plain RuntimeError for it on a CPU."""
+    phrases = ("out of memory", "allocate memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)

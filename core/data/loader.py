@@ -25,7 +25,7 @@ from motet.core.data.plan import Plan, cut, share_of
 from motet.core.data.planner import PURITY, Planner, PlanSettings
 from motet.core.runtime import Runtime
 from motet.utils.ending import ending
-from motet.utils.errors import InputError, JobError, MotetError, did_you_mean
+from motet.utils.errors import InputError, JobError, MotetError, did_you_mean, is_out_of_memory
 from motet.utils.internals import stop_workers
 from motet.utils.seeds import seed_host, use_deterministic_kernels
 from motet.utils.signals import blocked_for_children, obey_only
@@ -258,7 +258,7 @@ class _Reader:
             for rows in share.rows:
                 items = {row: self._read(share, *row) for row in rows}
                 if kept := {row: item for row, item in items.items() if item is not None}:
-                    share.batches.append(self._collate(list(kept.values())))
+                    share.batches.append(self._collate(kept))
                     share.ids.append([self._id_of(row) for row, _ in kept])
         except MotetError as error:
             # torch would wrap it in the worker's traceback.
@@ -286,9 +286,20 @@ class _Reader:
     def _id_of(self, row: int) -> str:
         return self.dataset.id_of(row) if hasattr(self.dataset, "id_of") else str(row)
 
-    def _collate(self, items: list[Any]) -> Any:
+    def _collate(self, by_row: dict[tuple[int, int], Any]) -> Any:
+        items = list(by_row.values())
         default = PaddedBatch if isinstance(items[0], Mapping) else default_collate
-        return (self.settings.collate_fn or default)(items)
+        try:
+            return (self.settings.collate_fn or default)(items)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            rows, durations = [row for row, _ in by_row], getattr(self.dataset, "durations", None)
+            longest = self._id_of(rows[0] if durations is None else max(rows, key=durations.item))
+            raise JobError(
+                f"Out of memory while padding {len(rows)} utterances to the length of '{longest}'. "
+                "Cut it into segments, or give the loader batch_seconds or max_seconds."
+            ) from None
 
 
 def _with_repeats(rows: np.ndarray) -> Iterator[tuple[int, int]]:

@@ -1,7 +1,6 @@
 """Takes the micro-batches of a share through a hook, and keeps what each yields."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from motet.core.data.loader import Loader, Share
 from motet.core.nn.left_out import LeftOut, collecting_left_out
 from motet.core.runtime import Runtime
 from motet.core.training.hooks import Hooks
-from motet.utils.errors import InputError, JobError
+from motet.utils.errors import InputError, JobError, is_out_of_memory
 from motet.utils.readback import deferring
 from motet.utils.seeds import seed_device
 from motet.utils.tuning import tuned_kernels
@@ -124,7 +123,7 @@ def _naming_utterances(ids: list[str]) -> Iterator[None]:
             raise InputError(f"Utterance {named}: {error}") from None
         raise
     except Exception as error:
-        if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
+        if is_out_of_memory(error):
             advice = (
                 "Pass --micro_batch_seconds or --micro_batch_size: the batch is then computed in "
                 "pieces, and the training stays the same."

@@ -60,7 +60,7 @@ class Contestant:
         """An epoch that is not counted."""
         self.run_epoch()
         self.warming = self.figures["train"][0]
-        for name in "train", "valid", "bare":
+        for name in "train", "valid", "bare", "logging":
             self.figures.pop(name, None)
 
     def run_epoch(self):
@@ -181,6 +181,8 @@ def show(field, audio_seconds):
     if both := field.get(BESIDE_BARE):
         pairs = zip(both.figures["train"], both.figures["bare"], strict=True)
         spread("Time of an epoch, Brain / bare loop", [total / bare - 1 for total, bare in pairs])
+        pairs = zip(both.figures["logging"], both.figures["bare"], strict=True)
+        spread("Logging every update, in percent of a bare step", [100 * a / b for a, b in pairs])
     if "Motet, bf16" in field:
         ratio(
             "Training speed in bf16, Motet / SpeechBrain",

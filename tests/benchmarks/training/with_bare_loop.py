@@ -1,6 +1,7 @@
 """Brain beside a plain loop with no seeding, checks, timing or logging.
 
 Two processes differ by more than Brain costs, so these share one and take turns by the step.
+Brain logs every update, with two values of the user's, and the time that this takes is reported.
 """
 
 import itertools
@@ -12,6 +13,8 @@ from torch.utils.data import DataLoader
 from motet.core import Stage, nn
 from motet.core.data import PaddedBatch
 from motet.core.data.plan import plan_epoch
+from motet.core.training.loop.steps import Steps
+from motet.core.training.loop.update_log import UpdateLog
 from tests.benchmarks.training import contest, with_motet
 
 
@@ -35,15 +38,32 @@ def bare_steps(train):
         yield
 
 
+def timed(method):
+    def wrapper(*args, **kwargs):
+        started = time.perf_counter()
+        method(*args, **kwargs)
+        logging_seconds.append(time.perf_counter() - started)
+
+    return wrapper
+
+
+logging_seconds = []
+Steps.log_update, UpdateLog.flush = timed(Steps.log_update), timed(UpdateLog.flush)
+
+
 class Alternating(with_motet.Recognizer):
+    log = timed(with_motet.Recognizer.log)
+
     def on_fit_start(self):
         self.bare_steps = bare_steps(self.hparams.train)
 
     def on_stage_start(self, stage, epoch=None):
         self.bare_seconds = 0.0
+        logging_seconds.clear()
         super().on_stage_start(stage, epoch)
 
     def on_fit_batch_end(self, batch, outputs, loss, should_step):
+        self.log(ctc=loss, frames=outputs[1][0])
         contest.wait_for(args.device)
         started = time.perf_counter()
         next(self.bare_steps)
@@ -53,6 +73,7 @@ class Alternating(with_motet.Recognizer):
     def on_stage_end(self, stage, stage_loss, epoch=None):
         if stage is Stage.TRAIN:
             contest.report("bare", self.bare_seconds)
+            contest.report("logging", sum(logging_seconds))
         super().on_stage_end(stage, stage_loss, epoch)
 
 

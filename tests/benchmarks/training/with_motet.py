@@ -1,5 +1,6 @@
 """Motet with its defaults."""
 
+import tempfile
 from functools import partial
 
 import torch
@@ -91,6 +92,7 @@ def fit(brain_class, args):
     signal = cached_features(args.folder, modules.pop("features")) if args.cached else None
     tokenizer, train, valid = read_data(args.folder, signal)
     hparams = {"tokenizer": tokenizer, "train": train, "turns": contest.Turns(args.device)}
+    hparams["output_folder"] = tempfile.mkdtemp(dir=args.folder)
     options = {"device": args.device, "precision": args.precision, "compile": args.compile}
     brain = brain_class(modules, OPTIMIZER, hparams, options)
     contest.report("parameters", sum(p.numel() for p in brain.modules.parameters()))

@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 from motet.core import Brain, RunOptions
 from motet.core.data import AudioError, DynamicItemDataset, PaddedData, read_audio
 from motet.core.data.loader import Loader
 from motet.core.runtime import Runtime
 from motet.utils.distributed.job import current_job
-from tests.core.training.toys import SGD, points
+from motet.utils.errors import InputError, JobError
+from tests.core.training.toys import SGD, Regression, network, points
 
 
 class Loudness(Brain):
@@ -49,6 +51,28 @@ def test_a_bad_file_can_be_skipped_and_is_counted(one_bad_file, tmp_path, caplog
     assert json.loads((tmp_path / "metrics.jsonl").read_text())["skipped_audio"] == 1
 
 
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(points())
+
+
+@pytest.mark.parametrize(
+    ("data", "loader", "message"),
+    [
+        (DataLoader(points()), {}, "Pass the dataset, not a DataLoader"),
+        (Stream(), {}, "IterableDataset.*resumed"),
+        ([], {}, "empty"),
+        (points(), {"batchsize": 2}, "Did you mean 'batch_size'"),
+        (points(), {"sampler": [0]}, "takes no sampler"),
+        (points(), {"batch_seconds": 2}, "needs a dataset with durations"),
+        (points(), {"batch_size": 0}, "batch_size must be"),
+    ],
+)
+def test_what_cannot_be_planned_is_refused_with_the_reason(data, loader, message):
+    with pytest.raises(InputError, match=message):
+        Regression(network(), SGD).fit(1, data, train_loader_kwargs=loader)
+
+
 def test_every_tensor_of_a_custom_batch_reaches_the_device():
     @dataclass
     class Batch:
@@ -60,3 +84,10 @@ def test_every_tensor_of_a_custom_batch_reaches_the_device():
     sig = PaddedData(torch.ones(1, 2), torch.ones(1))
     moved = loader.to_device(Batch({"sig": sig, "id": ["a"]})).fields
     assert moved["sig"].data.is_meta and moved["sig"].lengths.is_meta and moved["id"] == ["a"]
+
+
+def test_an_utterance_too_long_to_pad_to_is_named():
+    data = DynamicItemDataset({"short": {"duration": 1.0}, "endless": {"duration": 1e12}})
+    data.add_dynamic_item(lambda seconds: torch.zeros(1).expand(int(seconds)), "duration", "x")
+    with pytest.raises(JobError, match=r"padding 2 utterances to the length of 'endless'\. Cut it"):
+        Regression(network(), SGD).fit(1, data, train_loader_kwargs={"batch_size": 2})
