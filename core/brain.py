@@ -18,7 +18,7 @@ from motet.core.porting.epochs import adopt_counter
 from motet.core.porting.lengths import convert_lengths_for_speechbrain
 from motet.core.porting.review import listing_edits, review_brain
 from motet.core.runtime import Runtime
-from motet.core.training.hooks import stateless
+from motet.core.training.hooks import needs_no_sync
 from motet.core.training.loop.trainer import Sets, Trainer
 from motet.core.training.position import ENDLESS, EpochCounter, Stage
 from motet.core.training.step.updater import Choice
@@ -207,7 +207,7 @@ class Brain:
         micro_batch = self._trainer.micro_batches.current
         return len(micro_batch.ids if micro_batch else batch)
 
-    @stateless
+    @needs_no_sync
     def fit_batch(self, batch: Any) -> torch.Tensor | None:
         """Train on one micro-batch, and return the loss to report."""
         self.on_fit_batch_start(batch, self.should_step)
@@ -234,7 +234,10 @@ class Brain:
         """Called when the checkpoint has been loaded."""
 
     def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
-        """Make metrics here. A run that resumes mid-epoch calls it again, then refills them."""
+        """Make metrics here. A run that resumes mid-epoch calls it again, then refills them.
+
+        Training starts anew after each validation within an epoch, with `self.step` above 0.
+        """
 
     def on_stage_end(
         self, stage: Stage, stage_loss: float, epoch: int | None = None
@@ -242,19 +245,19 @@ class Brain:
         """Runs on every rank, with merged metrics. Return scores to log and to rank checkpoints."""
         return None
 
-    @stateless
+    @needs_no_sync
     def on_fit_batch_start(self, batch: Any, should_step: bool) -> None:
         """`should_step` is true for a step's last micro-batch."""
 
-    @stateless
+    @needs_no_sync
     def on_fit_batch_end(
         self, batch: Any, outputs: Any, loss: torch.Tensor, should_step: bool
     ) -> None:
         """Called after the update."""
 
-    @stateless
+    @needs_no_sync
     def on_update_end(self) -> None:
-        """Runs on every rank, once for each `optimizer_step`, and not after a skipped step."""
+        """Runs on every rank, once for each `optimizer_step`."""
 
 
 def _by_name(sets: Any, loader_kwargs: Mapping[str, Any] | None) -> Sets:

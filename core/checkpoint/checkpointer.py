@@ -101,8 +101,8 @@ class Checkpointer:
         key goes back to that checkpoint's state while the run's counters go on.
         """
         job, goal = _whole_job("recover_if_possible"), catalog.goal_of(min_key, max_key)
-        trainer = self._manager.trainer
-        if trainer and trainer.is_training and not goal:
+        saver = self._manager.saver
+        if saver and saver.is_training and not goal:
             return None
         job.agree("recover_if_possible")
         for checkpoint in self._manager.choose(goal):
@@ -116,17 +116,17 @@ class Checkpointer:
         return None
 
     def _objects(self) -> Mapping[str, Any]:
-        trainer = self._manager.trainer
-        return trainer.learned_objects() if trainer else self.recoverables
+        saver = self._manager.saver
+        return saver.learned_objects() if saver else self.recoverables
 
     def _request(
         self, call: str, meta: Mapping[str, Any] | None, name: str | None, ranking: Ranking
     ) -> Checkpoint | None:
         job, manager = _whole_job(call), self._manager
         stored_meta = as_json({**(meta or {}), **({"name": name} if name else {})}, "meta")
-        if manager.trainer and manager.trainer.is_training:
+        if manager.saver and manager.saver.is_training:
             request = SaveRequest(f"{call} at {calling_line()}", stored_meta, ranking)
-            manager.trainer.save_after_hook(request)
+            manager.saver.save_after_hook(request)
             return None
         job.agree(call)
         manager.ranking |= ranking
@@ -137,7 +137,7 @@ class Checkpointer:
 
 
 def manager_of(checkpointer: Checkpointer) -> CheckpointManager:
-    """The Checkpointer's manager, which the trainer uses too."""
+    """The Checkpointer's manager, which the saver uses too."""
     return checkpointer._manager
 
 

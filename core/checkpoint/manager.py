@@ -27,7 +27,7 @@ class SaveRequest:
     ranking: Ranking
 
 
-class Trainer(Protocol):
+class Saver(Protocol):
     """What a Checkpointer asks of the trainer: the objects to save, and a safe time to save."""
 
     is_training: bool
@@ -43,7 +43,7 @@ class CheckpointManager:
 
     folder: Path
     ranking: Ranking
-    trainer: Trainer | None = None
+    saver: Saver | None = None
     begins_anew: bool = False  # Whether what the folder holds is yet to be set aside.
     _store: DiskStore | None = None
 

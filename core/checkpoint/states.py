@@ -34,7 +34,7 @@ def is_metric(value: object) -> bool:
 
 def is_replicated(value: object) -> bool:
     """Whether training keeps it equal on all ranks, so that each disk's writer stores its own."""
-    return isinstance(value, nn.Module | Optimizer)
+    return isinstance(value, nn.Module | Optimizer) or getattr(value, "is_replicated", None) is True
 
 
 def state_of(value: Any) -> Any:

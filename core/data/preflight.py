@@ -15,10 +15,11 @@ from motet.utils.errors import InputError, MotetError
 THREADS = 8  # A network disk answers slowly, but many requests at once.
 
 
-def check_loadable(dataset: Any, title: str, runtime: Runtime, first_row: bool = False) -> None:
+def check_loadable(dataset: Any, title: str, runtime: Runtime, loads_here: bool = True) -> None:
     """Load the rows that look wrong, and raise what their stage would. The ranks share the work.
 
-    Only the pipeline knows whether it needs a file or a value, so a bad one alone is no error.
+    Only the pipeline knows whether it needs a file or a value, so a bad one alone is no error. The
+    first row is loaded too, unless the pipeline may need a worker's set-up.
     """
     if not isinstance(dataset, DynamicItemDataset):
         return
@@ -26,8 +27,10 @@ def check_loadable(dataset: Any, title: str, runtime: Runtime, first_row: bool =
         raise InputError(f"The {title} is empty. Check its manifest and its filters.")
     rows = range(runtime.job.rank, len(dataset), runtime.job.size)
     suspects = _suspects(dataset, rows)
-    may_skip = runtime.options.on_bad_audio == "skip" and len(suspects) < max(len(rows), 2)
-    for row in [*suspects[: 1 if len(suspects) == len(rows) else None], *rows[:first_row]]:
+    are_all_suspect = sum(runtime.job.gather("checking the data", len(suspects))) == len(dataset)
+    may_skip = runtime.options.on_bad_audio == "skip" and not are_all_suspect
+    tried = suspects[:1] if are_all_suspect else suspects
+    for row in [*tried, *rows[:1]] if loads_here else tried:
         try:
             dataset[row]
         except Exception as error:

@@ -39,20 +39,20 @@ def ctc_loss(
         part.to(device, torch.int64) for part in (lengths, targets, target_lengths)
     )
     _check_targets(log_probs, lengths, targets, target_lengths, blank_id)
-    unalignable, lossless = (
+    unalignable, left_out = (
         _frames_needed(targets, target_lengths) > lengths,
         current_left_out.get(),
     )
     if log_probs.is_cuda and log_probs.numel() and (kernel := _cuda_kernel(device)):
-        if lossless:
-            lossless.add(unalignable)
+        if left_out:
+            left_out.add(unalignable)
         tokens = target_lengths.masked_fill(unalignable, 0)
         return (
             kernel(log_probs, lengths, targets, tokens, blank_id).masked_fill(unalignable, 0).mean()
         )
     count, parts = len(lengths), [log_probs, targets, lengths, target_lengths]
-    if lossless and unalignable.any():
-        lossless.add(unalignable)
+    if left_out and unalignable.any():
+        left_out.add(unalignable)
         parts = [part[~unalignable] for part in parts]
         if unalignable.all():
             return parts[0].float().sum()  # Zero, with a gradient.
@@ -89,7 +89,7 @@ def _check_targets(
 ) -> None:
     if len(targets) != len(log_probs):
         raise InputError(f"CTC got {len(log_probs)} utterances but {len(targets)} transcripts.")
-    outputs, lossless = log_probs.shape[2], current_left_out.get()
+    outputs, left_out = log_probs.shape[2], current_left_out.get()
 
     def check(table: Tensor) -> None:
         frames, tokens, ids = table[:, 0], table[:, 1], table[:, 2:]
@@ -106,8 +106,8 @@ def _check_targets(
             f"it and the model gives {int(frames[row])}."
             for row in (needed > frames).nonzero()[:, 0].tolist()
         }
-        if lossless:
-            lossless.reasons |= reasons
+        if left_out:
+            left_out.reasons |= reasons
         elif reasons:
             raise TranscriptTooLongError(f"{reasons[min(reasons)]} {ADVICE}", list(reasons))
 

@@ -18,13 +18,15 @@ ADVICE = (
 class LeftOut:
     """The rows of one micro-batch that count as zero in its loss."""
 
-    share: Tensor | None = None  # Of all rows. It stays on the device.
+    fraction: Tensor | None = None  # Of all rows. It stays on the device.
     reasons: dict[int, str] = field(default_factory=dict)  # By row, once the host has read them.
 
     def add(self, rows: Tensor) -> None:
         """`rows` is true for those that have no loss."""
-        share = rows.float().mean()
-        self.share = share if self.share is None else torch.maximum(self.share, share)
+        fraction = rows.float().mean()
+        self.fraction = (
+            fraction if self.fraction is None else torch.maximum(self.fraction, fraction)
+        )
 
 
 current_left_out: ContextVar[LeftOut | None] = ContextVar("left_out", default=None)

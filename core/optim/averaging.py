@@ -18,6 +18,8 @@ class MovingAverage:
     trained, so frozen ones take no memory.
     """
 
+    is_replicated = True  # It is the same on every rank.
+
     def __init__(self, decay: float, modules: Callable[[], Mapping[str, nn.Module]]) -> None:
         self.decay, self.modules, self.updates = decay, modules, 0
         self._averages: dict[Tensor, Tensor] = {}

@@ -25,7 +25,7 @@ from motet.core.tasks.pieces import add_audio
 from motet.core.tasks.sources import check_sources, modules_in
 from motet.core.tasks.splits import Splits, curriculum_in, purpose_of, read_splits, sets_for
 from motet.core.tasks.waveforms import own_waveforms
-from motet.core.training.hooks import stateless
+from motet.core.training.hooks import needs_no_sync
 from motet.core.training.position import Stage
 from motet.utils.distributed import gather
 from motet.utils.distributed.disks import find_disks
@@ -88,7 +88,7 @@ class TaskBrain(Brain):
         scored = "test" if "test" in splits else "valid"
         self._check_sources(splits, scored)
         for key in (key for key in splits if purpose_of(key) == "test"):
-            check_loadable(splits[key], f"{key} set", self._trainer.runtime, first_row=True)
+            check_loadable(splits[key], f"{key} set", self._trainer.runtime)
         self._check_model_folder()
         self._write_draft()
         valid = sets_for(vars(hparams), splits, "valid")
@@ -107,7 +107,7 @@ class TaskBrain(Brain):
         super().on_fit_start()
         self._freezing.apply(self.optimizer_step)
 
-    @stateless
+    @needs_no_sync
     def on_fit_batch_start(self, batch: Any, should_step: bool) -> None:
         self._freezing.apply(self.optimizer_step)
 

@@ -12,7 +12,7 @@ from motet.core.training.position import Stage
 
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 STEP_HOOKS = ("fit_batch", "on_fit_batch_start", "on_fit_batch_end")
-_STATELESS: set[object] = set()
+_NEED_NO_SYNC: set[object] = set()
 
 
 class Hooks(Protocol):
@@ -41,11 +41,11 @@ class Hooks(Protocol):
     ) -> Mapping[str, Any] | None: ...
 
 
-def stateless(hook: Hook) -> Hook:
-    """Marks a hook that leaves nothing which the other ranks would have to hear of."""
-    _STATELESS.add(hook)
+def needs_no_sync(hook: Hook) -> Hook:
+    """Marks a hook that changes nothing which a rank that didn't run it would lack."""
+    _NEED_NO_SYNC.add(hook)
     return hook
 
 
-def are_stateless(hooks: Hooks, *names: str) -> bool:
-    return all(getattr(getattr(hooks, name), "__func__", None) in _STATELESS for name in names)
+def need_no_sync(hooks: Hooks, *names: str) -> bool:
+    return all(getattr(getattr(hooks, name), "__func__", None) in _NEED_NO_SYNC for name in names)

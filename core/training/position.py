@@ -64,6 +64,8 @@ class Progress:
     stage: Stage = Stage.TRAIN
     begun: bool = False  # Whether the stage's `on_stage_start` has run.
     train_batch: int = 0  # Batches done of this epoch. It is 0 again once all are.
+    ends_epoch: bool = False  # Whether the last training stage took the epoch's last batch.
+    left_out: tuple[int, int] = (0, 0)  # Of the epoch's earlier stages: without a loss, and all.
     valid_set: int = 0  # Which of several is under way.
     valid_batch: int = 0
     optimizer_step: int = 0
@@ -133,4 +135,5 @@ class Progress:
         state = state | {"stage": Stage(state["stage"])}
         batch, cut_at = state.pop("batch"), state.pop("cut_at")
         cursors = (batch, 0) if state["stage"] is Stage.TRAIN else (cut_at, batch)
+        state.setdefault("ends_epoch", not cut_at)
         vars(self).update(state, train_batch=cursors[0], valid_batch=cursors[1])

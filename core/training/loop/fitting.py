@@ -49,7 +49,7 @@ class FitLoop:
             self._report_status(self.epoch)
             plan = self.train_loader.begin(self.epoch)
             if self.saver:
-                self.saver.setup.plan = plan
+                self.saver.record_plan(plan)
             self._train()
             self._validate()
             self._after_validation()
@@ -59,8 +59,9 @@ class FitLoop:
     def _train(self) -> None:
         progress, loader, epoch = self.progress, self.train_loader, self.epoch
         if progress.stage is Stage.VALID:
-            # A resumed validation's hooks may read metrics that this stage's hook makes.
-            self._replay_start(Stage.TRAIN)
+            # A resumed validation's hooks may read the metrics of the stages before it.
+            done = list(self.valid_loaders)[: progress.valid_set]
+            self._replay_starts((Stage.TRAIN, None), *((Stage.VALID, split) for split in done))
             return
         if not (total := loader.count(epoch)):
             raise InputError("The training set is smaller than one batch, and drop_last drops it.")
@@ -74,7 +75,9 @@ class FitLoop:
                 if self._do_what_is_due(step).validate:
                     break
             self.steps.end_training(loader)
-            progress.train_batch %= total
+            progress.ends_epoch = progress.train_batch >= total
+            if progress.ends_epoch:
+                progress.train_batch, progress.left_out = 0, (0, 0)
             self._end(Stage.TRAIN, bar)
         if self.valid_loaders:
             self.requests.agree("the end of training")
@@ -92,7 +95,7 @@ class FitLoop:
 
     def _after_validation(self) -> None:
         """An epoch whose batches aren't all done stays open, and training goes on within it."""
-        progress, ends_epoch = self.progress, not self.progress.train_batch
+        progress, ends_epoch = self.progress, self.progress.ends_epoch
         scores = scores_of((progress.validations if self.valid_loaders else progress.history)[-1])
         if ends_epoch or self.triggers.is_at_validation_interval(progress):
             self.schedules.after_validation(scores, ends_epoch)
@@ -107,7 +110,7 @@ class FitLoop:
 
     def _start(self, stage: Stage, split: str | None = None) -> Due:
         if self.progress.begun:
-            self._replay_start(stage, split)
+            self._replay_starts((stage, split))
         else:
             self.stages.start(stage, self.epoch, split, self.progress.batch)
         if self.saver:
@@ -117,18 +120,20 @@ class FitLoop:
         self.requests.agree("the start of a stage")
         return self._do_what_is_due()
 
-    def _replay_start(self, stage: Stage, split: str | None = None) -> None:
+    def _replay_starts(self, *stages: tuple[Stage, str | None]) -> None:
         """Have the hook make its metrics again, refill them, and undo whatever else it did."""
         assert self.resuming
-        self.stages.start(stage, self.epoch, split)
+        for stage, split in stages:
+            self.stages.start(stage, self.epoch, split)
         self.requests.withdraw()
         self.resuming.load()
+        self.steps.go_on_from(self.progress.batch)
 
     def _end(self, stage: Stage, bar: ProgressBar) -> None:
         place = {"epoch": self.epoch, "optimizer_step": self.progress.optimizer_step}
         self.progress.history.append(self.stages.end(stage, self.epoch, bar, place))
         if self.progress.valid_set:
-            self.requests.saves = []  # Their scores would compete with those of the first set.
+            self.requests.drop_scores()  # They would compete with those of the first set.
         self.progress.move_to(Stage.VALID, self.progress.valid_set + (stage is Stage.VALID))
         if self.saver:
             self.saver.check_state()
@@ -146,7 +151,7 @@ class FitLoop:
             self.steps.flush()
         if saver and (due.save or scores):
             self.journal.sync()
-            ended = scores is not None and not progress.train_batch
+            ended = scores is not None and progress.ends_epoch
             place = {"epoch": self.epoch, "optimizer_step": progress.optimizer_step}
             saver.save({**place, "end_of_epoch": ended, **(scores or {})}, agreed.saves)
         elif saver and not agreed.is_writing:
@@ -174,6 +179,6 @@ class FitLoop:
             epoch=epoch,
             epochs=None if self.triggers.epochs == ENDLESS else self.triggers.epochs,
             optimizer_step=self.progress.optimizer_step,
-            optimizer_steps=self.triggers.options.optimizer_step_limit,
+            optimizer_steps=self.triggers.step_limit,
             **status,
         )

@@ -98,8 +98,8 @@ class MicroBatches:
             self.current = None
 
     def _account_for_left_out(self, micro: MicroBatch) -> None:
-        reasons, share = micro.left_out.reasons, micro.left_out.share
-        kept = 1 - float(share) if reasons and share is not None else 1.0
+        reasons, fraction = micro.left_out.reasons, micro.left_out.fraction
+        kept = 1 - float(fraction) if reasons and fraction is not None else 1.0
         micro.loss_weight = micro.weight * kept
         if micro.loss is not None and 0 < kept < 1:
             micro.loss = micro.loss / kept

@@ -38,7 +38,7 @@ class Stages:
         """Hooks draw the same numbers on every rank, and after a resume."""
         seed_device(self.runtime.device, self.runtime.seed, hook.__name__, key)
         result = hook(*args)
-        self.state.expire()
+        self.state.forget_found()
         return result
 
     def start(

@@ -13,7 +13,7 @@ from motet.core.data.loader import Loader, Share
 from motet.core.nn.left_out import ADVICE
 from motet.core.runs.progress_bar import ProgressBar
 from motet.core.runtime import Runtime
-from motet.core.training.hooks import STEP_HOOKS, Hooks, are_stateless
+from motet.core.training.hooks import STEP_HOOKS, Hooks, need_no_sync
 from motet.core.training.loop.micro_batches import MicroBatch, MicroBatches, some_ids
 from motet.core.training.loop.update_log import UpdateLog
 from motet.core.training.position import Stage
@@ -59,6 +59,9 @@ class Steps:
         self.updater.use(found.optimizers)
         self.parallelism.prepare(found.modules)
 
+    def go_on_from(self, batches_done: int) -> None:
+        self.hooks.step = batches_done
+
     def train(self, loader: Loader, epoch: int, bar: ProgressBar) -> Iterator[Step]:
         progress, self._unread = self.state.progress, []
         self.update_log.clear()
@@ -69,7 +72,7 @@ class Steps:
                     self._after_update(step, share)
             progress.train_batch += 1
             if progress.train_batch == EARLY_CHECK_BATCH:
-                self._refuse_too_many_left_out(loader)
+                self._check_left_out(loader)
             status = {"optimizer_step": progress.optimizer_step}
             bar.advance(progress.train_batch, share.seconds, step.loss, **status)
             yield step
@@ -79,7 +82,7 @@ class Steps:
         if self.updater.step is None or micro is None:
             raise InputError("self.update can only be called from fit_batch, during fit.")
         weight = float(self.hooks.loss_weight(micro.batch))
-        self.updater.update(loss, weight, micro.left_out.share, optimizer, retain_graph)
+        self.updater.update(loss, weight, micro.left_out.fraction, optimizer, retain_graph)
 
     def log_update(self, step: Step, epoch: int) -> None:
         """Log the step that was just taken."""
@@ -99,7 +102,7 @@ class Steps:
             with stall_watch.limit("An evaluation step", self.options.stall_timeout):
                 with average.applied() if average else nullcontext():
                     self._unread = self.micro_batches.run(loader, share, evaluate_batch)
-                state.expire()
+                state.forget_found()
                 for micro in self._unread:
                     for name, value in micro.logged:
                         state.logged.means[name].append(value, micro.weight)
@@ -121,7 +124,7 @@ class Steps:
         self.update_log.flush()
 
     def end_training(self, loader: Loader) -> None:
-        self._refuse_too_many_left_out(loader)
+        self.state.progress.left_out = self._check_left_out(loader)
         self.parallelism.check_equal()
 
     def _load(self, shares: Iterator[Share], name: str, bar: ProgressBar) -> Iterator[Share]:
@@ -145,9 +148,9 @@ class Steps:
 
         self.parallelism.before_step()
         self._last = self.micro_batches.run(loader, share, fit_batch, epoch, self.job.rank)
-        self.state.expire()
+        self.state.forget_found()
         self.updater.end_step()
-        if step.leader is not None and not are_stateless(self.hooks, *STEP_HOOKS):
+        if step.leader is not None and not need_no_sync(self.hooks, *STEP_HOOKS):
             catch_up(self.job, self.state.changeable_by_hooks(), step.leader, bool(share.batches))
         self.parallelism.after_step(skipped=bool(step.nonfinite))
         for micro in self._last:
@@ -163,24 +166,26 @@ class Steps:
     def _after_update(self, step: Step, share: Share) -> None:
         progress = self.state.progress
         self.update_log.count(share.seconds)
-        if not are_stateless(self.hooks, "on_update_end"):
+        if not need_no_sync(self.hooks, "on_update_end"):
             seed_device(self.device, self.seed, "on_update_end", progress.optimizer_step)
             with self.micro_batches.working_on(MicroBatch([])) as in_hook:
                 self.hooks.on_update_end()
             self._last = [*self._last, in_hook]
-            self.state.expire()
+            self.state.forget_found()
             self.requests.agree_on_more("on_update_end")
         if self.state.average:
             self.state.average.update(step.trained)
 
-    def _refuse_too_many_left_out(self, loader: Loader) -> None:
+    def _check_left_out(self, loader: Loader) -> tuple[int, int]:
+        """Returns how many of the epoch's utterances had no loss so far, and of how many."""
         self.flush()
         by_rank = self.job.gather("counting utterances", self.state.count_left_out())
-        count, seen = map(sum, zip(*by_rank, strict=True))
+        count, seen = map(sum, zip(self.state.progress.left_out, *by_rank, strict=True))
         is_fair_sample = seen >= min(len(loader.dataset) / 2, FAIR_SAMPLE)
         if is_fair_sample and count > MOST_LEFT_OUT * seen and (count > 2 or count == seen):
             message = f"{count} of {seen} training utterances have no loss; the log names them."
             self.job.raise_together(JobError(f"{message} {ADVICE}"))
+        return count, seen
 
     def _report_skipped(self, step: Step, share: Share, epoch: int) -> None:
         is_suspect = step.nonfinite == "gradient" or not step.own_loss_is_finite

@@ -22,10 +22,10 @@ from motet.core.training.loop.steps import Steps
 from motet.core.training.loop.triggers import Triggers
 from motet.core.training.loop.update_log import UpdateLog
 from motet.core.training.position import ENDLESS, EpochCounter, Progress, Stage
-from motet.core.training.state.best import init_from, load_best
 from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.run_state import RunState
 from motet.core.training.state.saver import CheckpointSaver
+from motet.core.training.state.weights import init_from, load_best
 from motet.core.training.step.parallelism import Parallelism
 from motet.core.training.step.replicated import Replicated
 from motet.core.training.step.requests import Requests
@@ -48,7 +48,7 @@ class Trainer:
         if (decay := self.options.ema_decay) and decay >= 1:
             raise InputError(f"ema_decay must be under 1, such as 0.999, not {decay}.")
         self.has_trained = self.is_busy = False
-        self.after_resume: Callable[[], None] = lambda: None  # Its changes are accepted by then.
+        self.after_resume: Callable[[], None] = lambda: None  # Called once a checkpoint is loaded.
         self.progress, self.requests = Progress(), Requests(runtime)
         self.parallelism = (Replicated if self.job.size > 1 else Parallelism)(self.job)
         self.updater = Updater(runtime, self.parallelism, self.requests, self.progress)
@@ -78,8 +78,9 @@ class Trainer:
             self.progress.begin_fit(epochs_done=counter.current)
             loader = stack.enter_context(self._loader(Stage.TRAIN, train))
             valids = {n: stack.enter_context(self._loader(Stage.VALID, valid[n])) for n in valid}
-            for name, (dataset, _) in valid.items():
-                check_loadable(dataset, f"validation set {name or ''}".strip(), self.runtime)
+            for name, each in valids.items():
+                title = f"validation set {name or ''}".strip()
+                check_loadable(each.dataset, title, self.runtime, loads_here=not each.num_workers)
             stack.enter_context(signals.deferred())
             stack.callback(self.updater.use, {})
             resuming = stack.enter_context(saver.training()) if saver else None
@@ -93,7 +94,7 @@ class Trainer:
             if saver:
                 saver.record_run(loader, valids, 1 if schedules.by_epoch else updates)
                 if self.progress.train_batch and self.progress.epochs_done < len(epochs):
-                    saver.setup.plan = loader.begin(epochs[self.progress.epochs_done])
+                    saver.record_plan(loader.begin(epochs[self.progress.epochs_done]))
             if resuming:
                 self._resume(resuming, first_epoch, not triggers.reason_to_end(self.progress))
             history, step = self.progress.history, self.progress.optimizer_step
@@ -183,7 +184,7 @@ class Trainer:
         if self.is_busy:
             raise InputError(f"{call} can't be called from a hook. Call it after fit has returned.")
         self.job.agree(call)
-        self.state.expire()
+        self.state.forget_found()
         require_same(self.job, "tokenizers or labels", self.state.found.fingerprints)
         self.stages.show_bar = not self.options.noprogressbar and progressbar is not False
         self.is_busy, ending.expected = True, JobVerdict("finished")

@@ -24,6 +24,10 @@ class Triggers(NamedTuple):
     epochs: int
     ranking: Callable[[], Ranking]  # The checkpointer's, to which a hook may add keys.
 
+    @property
+    def step_limit(self) -> int | None:
+        return self.options.optimizer_step_limit
+
     def due(self, progress: Progress, batches: int, agreed: Agreed, updated: bool) -> Due:
         """`batches` is the epoch's length, and `updated` whether an update was just made."""
         options, step = self.options, progress.optimizer_step
@@ -68,7 +72,7 @@ class Triggers(NamedTuple):
         return self._reason_to_stop(progress) is not None
 
     def _reason_to_stop(self, progress: Progress) -> str | None:
-        limit = self.options.optimizer_step_limit
+        limit = self.step_limit
         if progress.stop_requested_under == self.epochs:
             return "request_stop() was called"
         if limit and progress.optimizer_step >= limit:

@@ -21,7 +21,7 @@ MOST_ATTRIBUTE_ELEMENTS = 100_000
 MOST_ITEMS_COMPARED = 100
 _SCALARS = (int, float, str, type(None), np.generic)
 # Brain's attributes that the trainer sets, or that are saved under names of their own.
-_TRAINERS = {
+_TRAINER_ATTRIBUTES = {
     "step",
     "test_record",
     "test_records",
@@ -30,7 +30,7 @@ _TRAINERS = {
     "optimizers_dict",
     "schedulers",
 }
-_TORCHS = set(vars(nn.Module()))
+_MODULE_INTERNALS = set(vars(nn.Module()))
 
 
 class UserState:
@@ -71,20 +71,28 @@ class ChangedValues:
     A hook that thaws the encoder in epoch 3 doesn't run again when the run resumes in epoch 5.
     """
 
-    def __init__(self, brain: Hooks, added: Container[str]) -> None:
+    def __init__(
+        self, brain: Hooks, added: Container[str], earlier: "ChangedValues | None"
+    ) -> None:
+        """`earlier` watched the last call of `fit`, whose changes still count as such."""
         self.brain = brain
         self._places = {n: place for n, place in _attributes_of(brain) if n not in added}
         values = {name: getattr(*place) for name, place in self._places.items()}
         self._initial = {name: v for name, v in values.items() if _is_scalar(v)}
         self._outlines = {n: _outline(v) for n, v in values.items() if n not in self._initial}
+        self._last: Mapping[str, Any] = {}
+        for name, (first, changed) in earlier._last.items() if earlier else ():
+            if name in self._initial and _is_scalar(changed) and are_same(values[name], changed):
+                self._initial[name] = first
 
     def state_dict(self) -> dict[str, Any]:
         """Each changed value's first and present form."""
-        return self._changes()[0]
+        self._last = changed = self._changes()[0]
+        return changed
 
     def unsaved(self) -> list[str]:
-        """The public attributes that have changed, and that a resumed run would begin anew."""
-        return [name for name in self._changes()[1] if "._" not in name]
+        """The attributes that have changed, and that a resumed run would begin anew."""
+        return [name for name in self._changes()[1] if self._is_worth_a_warning(name)]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """A value that begins otherwise now was edited by the user, who has the last word."""
@@ -92,6 +100,12 @@ class ChangedValues:
             initial = self._initial[name]
             first, changed = state.get(name, (initial, initial))
             setattr(*self._places[name], changed if are_same(first, initial) else initial)
+        self._last = state
+
+    def _is_worth_a_warning(self, name: str) -> bool:
+        """A private attribute of a module, or one that holds an object, is mostly a cache."""
+        owner, key = self._places[name]
+        return not key.startswith("_") or (owner is self.brain and name in self._initial)
 
     def _changes(self) -> tuple[dict[str, Any], list[str]]:
         saved, unsaved, caching = {}, [], set()
@@ -102,7 +116,10 @@ class ChangedValues:
                     unsaved.append(name)
                     caching.add(id(owner) if isinstance(owner, nn.Module) else None)
             elif not _is_scalar(value) and not _is_state(owner, initial, value):
-                caching.add(id(owner))
+                if isinstance(owner, nn.Module) or not _is_saved_elsewhere(value):
+                    caching.add(id(owner))
+                if name in self._initial and isinstance(value, Tensor) and owner is self.brain:
+                    unsaved.append(name)
             elif name in self._initial and not (_is_scalar(value) and are_same(initial, value)):
                 saved[name] = [initial, value]
         for name, (initial, _) in list(saved.items()):
@@ -115,6 +132,12 @@ class ChangedValues:
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, _SCALARS)
+
+
+def _is_saved_elsewhere(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    is_container = isinstance(value, dict | list | tuple)
+    return is_stateful(value) or (is_container and all(map(_is_saved_elsewhere, items)))
 
 
 def _is_state(owner: Any, initial: Any, value: Any) -> bool:
@@ -135,7 +158,9 @@ def _attributes_of(brain: Hooks) -> Iterator[tuple[str, tuple[Any, str]]]:
     seen = set(modules.values())
     # A hook may shadow a class's `count = 0`.
     keys = {key for key in dir(type(brain)) if _is_scalar(getattr(type(brain), key, ()))}
-    keys = {key for key in keys | vars(brain).keys() if not key.startswith("__")} - _TRAINERS
+    keys = {
+        key for key in keys | vars(brain).keys() if not key.startswith("__")
+    } - _TRAINER_ATTRIBUTES
     places = {f"hparams.{key}": (brain.hparams, key) for key in vars(brain.hparams)}
     for name, place in (places | {f"self.{key}": (brain, key) for key in sorted(keys)}).items():
         if isinstance(value := getattr(*place), nn.Module):
@@ -146,7 +171,10 @@ def _attributes_of(brain: Hooks) -> Iterator[tuple[str, tuple[Any, str]]]:
             yield f"{path}.{key}.requires_grad", (parameter, "requires_grad")
         buffers = dict(module.named_buffers(recurse=False))
         transient = [key for key in buffers if not is_persistent_buffer(module, key)]
-        for key in [*sorted(vars(module).keys() - _TORCHS), *transient]:
+        # A weight norm computes `weight` anew from `weight_g` or `weight_orig`.
+        names = (key.rpartition("_") for key, _ in module.named_parameters(recurse=False))
+        derived = {stem for stem, _, suffix in names if suffix in ("g", "orig")}
+        for key in [*sorted(vars(module).keys() - _MODULE_INTERNALS - derived), *transient]:
             yield f"{path}.{key}", (module, key)
 
 

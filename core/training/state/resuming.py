@@ -69,7 +69,7 @@ class Resuming:
             if name in self.stored and name != "progress" and name not in self.changes.replaced:
                 edit = partial(self.changes.applied_to, name, target)
                 self.parallelism.restore(self.stored, name, target, edit)
-        self.state.expire()
+        self.state.forget_found()
 
     def _compare_objects(self) -> None:
         changes, found, objects = self.changes, self.state.found, self.state.lasting_objects()

@@ -17,6 +17,8 @@ from motet.core.training.state.attributes import AddedAttributes, ChangedValues,
 from motet.core.training.state.discovery import Discovered
 from motet.core.training.state.named_means import NamedMeans
 
+CHANGED = "dials"  # The name under which checkpoints hold `ChangedValues`.
+
 
 class RunState:
     """The trainer's `own` objects, and the user's, which are `found` on the Brain."""
@@ -43,7 +45,7 @@ class RunState:
 
     @cached_property
     def found(self) -> Discovered:
-        """The one search for the user's objects. It stands until `expire`."""
+        """The one search for the user's objects. It stands until `forget_found`."""
         brain, searched = self._brain, ("modules", "hparams", "state")
         return Discovered.find(
             [
@@ -56,16 +58,16 @@ class RunState:
             ]
         )
 
-    def expire(self) -> None:
+    def forget_found(self) -> None:
         """Call when the user's code has run, since it may have made or replaced objects."""
         vars(self).pop("found", None)
 
     def watch_attributes(self) -> None:
         """From now on, keep what hooks add to the Brain and change on it and its modules."""
-        self.expire()
+        self.forget_found()
         self.own.setdefault("attributes", AddedAttributes(self._brain))
         added = {f"self.{name}" for name in self.own["attributes"].state_dict()}
-        self.own["dials"] = ChangedValues(self._brain, added)
+        self.own[CHANGED] = ChangedValues(self._brain, added, earlier=self.own.get(CHANGED))
 
     def origin(self) -> Origin:
         """What the model is built with now."""
@@ -82,7 +84,7 @@ class RunState:
         return self.manager.ranking if self.manager else Ranking()
 
     def checkpointed(self) -> dict[str, Any]:
-        """All that a checkpoint holds, by name."""
+        """The objects that a checkpoint holds, by name. The saver adds the run's `Setup`."""
         return {**self.own, **self.users_objects()}
 
     def users_objects(self) -> dict[str, Any]:
@@ -94,16 +96,17 @@ class RunState:
 
     def learned_objects(self) -> dict[str, Any]:
         """Those that can go back to an earlier checkpoint without the run going back."""
-        objects = self.lasting_objects().items()
+        average = {AVERAGE: self.average} if self.average else {}
+        objects = (self.lasting_objects() | average).items()
         return {name: value for name, value in objects if not isinstance(value, EpochCounter)}
 
     def changeable_by_hooks(self) -> dict[str, Any]:
         return self.found.stateful | {
-            key: self.own[key] for key in ("state", "attributes", "dials")
+            key: self.own[key] for key in ("state", "attributes", CHANGED)
         }
 
     def unsaved_attributes(self) -> set[str]:
-        return set(self.without_excluded(dict.fromkeys(self.own["dials"].unsaved(), ())))
+        return set(self.without_excluded(dict.fromkeys(self.own[CHANGED].unsaved(), ())))
 
     def without_excluded(self, objects: dict[str, Any]) -> dict[str, Any]:
         exclude = self._brain.checkpointer.exclude if self._brain.checkpointer else []

@@ -45,11 +45,11 @@ class CheckpointSaver:
         self._at_first_step: dict[str, object] | None = None
         self._metrics_at_start: set[str] = set()
         self._warned_of: set[str] = set()
-        if manager.trainer is None:
+        if manager.saver is None:
             if options.debug and not RunFolder.covers(manager.folder):
                 manager.folder /= "debug"
             manager.begins_anew = options.restart or options.debug
-        manager.trainer = self
+        manager.saver = self
         # Now, before pretrained weights or a checkpoint hide what the constructors made.
         self._record_new({f"modules.{name}": module for name, module in state.modules.items()})
 
@@ -80,6 +80,9 @@ class CheckpointSaver:
         setup.batching = {split: loader.batching for split, loader in loaders.items()}
         setup.schedule_steps_an_epoch = schedule_steps
         self.record_objects()
+
+    def record_plan(self, fingerprint: str) -> None:
+        self.setup.plan = fingerprint
 
     def record_objects(self) -> None:
         self._record_new(objects := self.state.lasting_objects())
@@ -120,7 +123,7 @@ class CheckpointSaver:
 
     def learned_objects(self) -> dict[str, Any]:
         """For the Checkpointer, which a hook may call at any time."""
-        self.state.expire()
+        self.state.forget_found()
         return self.state.learned_objects()
 
     def save_after_hook(self, request: SaveRequest) -> None:

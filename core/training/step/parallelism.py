@@ -21,7 +21,7 @@ class Totals(NamedTuple):
     loss: Tensor  # Times the weight.
     weight: Tensor
     norm: Tensor  # Of the gradient. The update is skipped unless it and the loss are finite.
-    users: Any = None  # For each parameter, how many ranks had a gradient.
+    ranks_with_gradient: Any = None  # For each parameter, how many.
 
 
 class Parallelism:

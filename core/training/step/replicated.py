@@ -73,12 +73,14 @@ class Replicated(Parallelism):
     def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: Tensor) -> Totals:
         figures = torch.stack([loss, torch.zeros_like(loss) + weight])
         sums = self._gradient_sum(key, parameters).finish(figures)
-        return Totals(sums[0], sums[1], self.norm(parameters, loss), users=sums[2:])
+        return Totals(sums[0], sums[1], self.norm(parameters, loss), ranks_with_gradient=sums[2:])
 
     def read(self, totals: Totals, parameters: list[Tensor]) -> tuple[float, float, float]:
         figures = torch.stack([totals.loss, totals.weight, totals.norm])
-        loss, weight, norm, *users = self.job.fetch(torch.cat([figures, totals.users]))
-        for parameter, count in zip(parameters, users, strict=True):
+        loss, weight, norm, *counts = self.job.fetch(
+            torch.cat([figures, totals.ranks_with_gradient])
+        )
+        for parameter, count in zip(parameters, counts, strict=True):
             if not count:  # As in one process, weight decay and momentum leave it alone.
                 parameter.grad = None
         # Nodes with other processors or threads round the norm differently, and must clip alike.

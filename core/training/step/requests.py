@@ -77,6 +77,11 @@ class Requests:
         self._last_flush = time.monotonic() if flush else self._last_flush
         self.withdraw()
 
+    def drop_scores(self) -> None:
+        """Keep only the names of the checkpoints that were asked for."""
+        named = (save for save in self.saves if save.meta.get("name"))
+        self.saves = [replace(save, meta={"name": save.meta["name"]}) for save in named]
+
     def withdraw(self) -> None:
         self.stop, self.saves = False, []
 

@@ -111,7 +111,7 @@ class Updater:
         choice: Choice,
         retain_graph: bool,
     ) -> None:
-        """`left_out` is the share of `weight` that counts as zero in the mean `loss`."""
+        """`left_out` is the fraction of `weight` that counts as zero in the mean `loss`."""
         step = self.step
         assert step
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -185,9 +185,9 @@ class Updater:
         weight = torch.tensor(sums.weight, dtype=torch.float64)
         weight = sums.weight - sums.left_out if isinstance(sums.left_out, Tensor) else weight
         totals = self.parallelism.reduce(update.optimizers, parameters, own_loss, weight)
-        self._step_eagerly(update, parameters, totals, own_loss)
+        self._clip_and_step(update, parameters, totals, own_loss)
 
-    def _step_eagerly(
+    def _clip_and_step(
         self, update: Update, parameters: list[Tensor], totals: Totals, own_loss: Tensor
     ) -> None:
         """Wait for the totals, and then skip, or clip and step, as they say."""

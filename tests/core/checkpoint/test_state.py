@@ -1,5 +1,6 @@
 """What a Brain's checkpoints hold, and what they refuse."""
 
+import json
 import math
 from collections import defaultdict
 from functools import partial
@@ -236,6 +237,9 @@ class Counting(Small):
         self.best = min(self.best or math.inf, loss.item())
         self.warm |= self.count == 2
 
+    def on_stage_start(self, stage, epoch=None):
+        self.means = {"error": Mean()}
+
 
 @pytest.mark.parametrize("step", [3, 5, 7])
 def test_counters_on_the_brain_and_in_modules_resume(tmp_path, step):
@@ -288,3 +292,25 @@ def test_a_plateau_watches_a_score_of_its_own_direction(tmp_path):
     keeping, hparams = {"min_keys": "error", "max_keys": "accuracy"}, {"errors": [4, 3, 2, 1]}
     brain = fit(make(tmp_path, scheduler=plateau, keeping=keeping, hparams=hparams), 4)
     assert brain.rates[::4] == pytest.approx([0.1, 0.1, 0.1, 0.01])
+
+
+def test_a_second_fit_keeps_what_the_first_has_changed(tmp_path):
+    def fit_twice(brain):
+        return fit(fit(brain, 1), 3)
+
+    brain = make(tmp_path, Counting, ckpt_interval_steps=1)
+    brain.crash_before = 10
+    with pytest.raises(Crash):
+        fit_twice(brain)
+    assert fit_twice(make(tmp_path, Counting)).count == 12
+
+
+def test_a_hook_that_goes_back_takes_the_average_along(tmp_path):
+    class Backtracking(Small):
+        def on_stage_start(self, stage, epoch=None):
+            if (stage, epoch) == (Stage.VALID, 2):
+                self.checkpointer.recover_if_possible(min_key="loss")
+
+    fit(make(tmp_path, Backtracking, ema_decay=0.5))
+    records = list(map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines()))
+    assert records[1]["loss"] == records[3]["loss"]

@@ -9,8 +9,9 @@ from torch.optim import lr_scheduler
 
 from motet.core import Stage, WarmupCosine
 from motet.core.checkpoint.pretrainer import find_weights, read_weights
+from motet.core.metrics import Mean
 from motet.utils.errors import InputError
-from tests.core.checkpoint.small import Crash, Small, fit, make, points, weights
+from tests.core.checkpoint.small import Crash, Small, crash, fit, make, points, weights
 
 
 def lines(folder, name="metrics.jsonl", stage=None):
@@ -151,7 +152,13 @@ def test_the_average_is_validated_tested_and_stored(tmp_path):
 class BySet(Logging):
     crash_in = None
 
+    def on_stage_start(self, stage, epoch=None):
+        if stage is Stage.TRAIN:
+            self.inputs = {}
+        self.inputs[self.current_split] = Mean()
+
     def evaluate_batch(self, batch, stage):
+        self.inputs[self.current_split].append(batch.x)
         if (self.optimizer_step, self.current_split, self.step) == self.crash_in:
             raise Crash
         return super().evaluate_batch(batch, stage)
@@ -160,6 +167,8 @@ class BySet(Logging):
         if stage is Stage.VALID:
             error = abs(self.optimizer_step - 6) + (5 if self.current_split == "near" else -epoch)
             self.checkpointer.save_and_keep_only({"error": error}, min_keys="error")
+            return {"near": self.inputs["near"].summarize()}
+        return {"step": self.step}
 
 
 def fit_on_named_sets(folder, crash_in=None, crash_before=None):
@@ -204,3 +213,16 @@ def test_all_of_it_resumes_to_the_bit(unbroken, tmp_path, crash_at):
     assert weights(fit_on_named_sets(tmp_path)) == weights(unbroken[0])
     for name in ("metrics.jsonl", "steps.jsonl"):
         assert (tmp_path / name).read_text() == (unbroken[1] / name).read_text()
+
+
+def test_an_epoch_whose_data_changed_during_a_validation_begins_again(tmp_path):
+    class Dying(Small):
+        def evaluate_batch(self, batch, stage):
+            if self.crash_before and self.step == 2:
+                raise Crash
+            return super().evaluate_batch(batch, stage)
+
+    options = {"valid_interval_steps": 3, "ckpt_interval_minutes": 1e-9}
+    crash(make(tmp_path, Dying, **options), 99, 1)
+    brain = fit(make(tmp_path, Dying, accept_changes=True, **options), 1, train=points(10))
+    assert brain.optimizer_step == 3 + 5

@@ -29,3 +29,8 @@ def test_a_batch_without_any_loss_makes_no_update():
 def test_a_large_share_ends_the_run(good):
     with pytest.raises(JobError, match=rf"^3 of {3 + len(good)} training utterances have no loss"):
         spell([*good, "aaaa", "bbbb", "abab"])
+
+
+def test_it_does_so_however_short_the_stages_between_validations():
+    with pytest.raises(JobError, match=r"^3 of 7 training utterances have no loss"):
+        spell([*GOOD, "aaaa", "bbbb", "abab"], batch_size=1, valid_interval_steps=1)

@@ -1,4 +1,4 @@
-"""Chooses and loads the weights that `evaluate` scores."""
+"""Loads weights from outside the run's own course: the best for a test, or `--init_from`."""
 
 import logging
 from functools import partial
