@@ -42,6 +42,6 @@ DEVICE ?= cpu
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.training --device $(DEVICE)
-	for name in audio guard checkpoints data "data scale" scoring transcription; do \
+	for name in audio guard checkpoints data "data scale" monitoring scoring transcription; do \
 		$(BIN)/python -m tests.benchmarks.$$name || exit; \
 	done

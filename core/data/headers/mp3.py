@@ -101,7 +101,7 @@ def _next_frames(content: Content, position: int) -> int | None:
     position = after_id3(content, position)
     block = content.read(position, BLOCK_BYTES)
     for candidate in _LAYER_3_FRAME.finditer(block):
-        offset, formats = candidate.start(), []
+        offset, formats = candidate.start(), list[object]()
         while len(formats) < 3 and (frame := _frame(block[offset : offset + 4])):
             formats.append(frame.format)
             offset += frame.size

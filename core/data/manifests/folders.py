@@ -23,7 +23,7 @@ MANIFEST_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
 # Speech Commands names its held-out files in these, and keeps noise beside its words.
 SPLIT_LISTS = {"validation_list.txt": "valid", "testing_list.txt": "test"}
 NOISE_FOLDER = "_background_noise_"
-_EXAMPLE = re.compile(r"\d+-(noisy|enhanced|clean)\.wav")
+_EXAMPLE = re.compile(r"(.+-)?\d+-(noisy|enhanced|clean)\.wav")
 
 
 def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | None]) -> Raw:
