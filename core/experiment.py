@@ -18,7 +18,7 @@ from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
 from motet.core.config.recipe import read_document
 from motet.core.options import RunOptions
-from motet.core.porting.review import listing_edits, warn_of_speechbrains_brain
+from motet.core.porting.review import listing_edits, warn_before_brain
 from motet.core.runs.contents import (
     STATUS,
     has_checkpoints,
@@ -98,7 +98,7 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
         options = replace(options, test_only=True)
     folder = RunFolder(_output_folder(recipe), options.restart, options.test_only, recipe.path)
     logger.info("Running %s in %s.", recipe.path, folder.path)
-    warn_of_speechbrains_brain([recipe.path])
+    warn_before_brain([recipe.path])
 
     seed = _seed(recipe)
     seed_host(seed, "building")

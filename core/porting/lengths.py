@@ -25,8 +25,7 @@ TAKE_FRACTIONS = {
     "speechbrain.augment.freq_domain": "RandomShift.forward",
     "speechbrain.augment.time_domain": "AddNoise.forward DropChunk.forward",
     "speechbrain.dataio.dataio": "clean_padding_ relative_time_to_absolute",
-    "speechbrain.decoders.ctc": "ctc_greedy_decode CTCBaseSearcher.decode_beams "
-    "TorchAudioCTCPrefixBeamSearcher.decode_beams",
+    "speechbrain.decoders.ctc": "ctc_greedy_decode CTCBaseSearcher.decode_beams",
     "speechbrain.decoders.seq2seq": "S2SGreedySearcher.forward S2SBeamSearcher.forward",
     "speechbrain.integrations.huggingface.huggingface": "make_padding_masks",
     "speechbrain.lobes.models.ECAPA_TDNN": "SEBlock.forward AttentiveStatisticsPooling.forward",

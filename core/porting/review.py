@@ -156,11 +156,11 @@ def review_start(brain_class: type) -> None:
         raise InputError(str(review))
 
 
-def warn_of_speechbrains_brain(arguments: Iterable[object]) -> None:
-    """A script that still derives from it builds no Brain of ours, which would give the list."""
+def warn_before_brain(arguments: Iterable[object]) -> None:
+    """Give the list now if the script may never get as far as building a Brain of ours."""
     if "speechbrain" in sys.modules:
         review = Review.of_sources(None, arguments)
-        if review.has_speechbrains_brain:
+        if review.has_speechbrains_brain or advice.USE_SAME_PIPELINE in review.edits:
             logger.warning("%s", review)
 
 

@@ -105,6 +105,14 @@ def test_what_may_be_harmless_is_a_warning(start, caplog):
     assert edits(caplog.text).keys() == {"train.py:8", "train.py:9"}
 
 
+def test_a_script_saved_on_windows_has_the_same_lines(start):
+    script = (
+        "\r\n# Zo\u00eb's\r\nclass Mine(Brain):\r\n  def zero_grad(self): sb.parse_arguments()\r\n"
+    )
+    with pytest.raises(InputError, match=r"train\.py:7\n +Replace parse_arguments"):
+        start(script, header="\ufeff" + HEADER)
+
+
 def test_other_programs_hear_nothing_of_it(start, caplog):
     header = "from motet.core import Brain\n"
     start("class Mine(Brain):\n  def step(self, loss): loss.backward()\nMine()", header=header)
