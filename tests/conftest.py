@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,15 +13,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def no_lazy_modules():
+def forget_lazy_modules():
     """Hypothesis looks into every loaded module, and SpeechBrain's lazy ones raise when it does."""
     for name, module in list(sys.modules.items()):
         if type(module).__module__.startswith("speechbrain"):
             del sys.modules[name]
 
 
-@pytest.fixture(autouse=True)
+@contextmanager
 def torch_settings_put_back():
     """Importing SpeechBrain, or training in this process, changes them for all later tests."""
     import torch  # After the number of threads is set.
@@ -35,6 +35,24 @@ def torch_settings_put_back():
     if torch.are_deterministic_algorithms_enabled() != deterministic:
         torch.use_deterministic_algorithms(deterministic)
     torch.set_flush_denormal(False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with torch_settings_put_back():
+        return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems():
+    forget_lazy_modules()
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_by_other_tests():
+    forget_lazy_modules()
+    with torch_settings_put_back():
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
