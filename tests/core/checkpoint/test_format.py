@@ -1,6 +1,7 @@
 """`format_1/` is a run that was cut off in its second epoch. Every release must resume it.
 
-Never write it again: a new format gets a new folder beside it.
+`format_1_by_steps/` was cut off within an epoch, in the second of two validation sets, with
+averaged weights. Never write either again: a new format gets a new folder beside them.
 """
 
 import hashlib
@@ -13,7 +14,7 @@ import torch
 
 from motet.core import WarmupCosine
 from motet.utils.errors import MotetError
-from tests.core.checkpoint.small import layers, make
+from tests.core.checkpoint.small import Small, layers, make
 
 FIXTURE = Path(__file__).with_name("format_1")
 
@@ -40,6 +41,24 @@ def test_a_run_of_format_1_resumes(run):
     lines = (run / "metrics.jsonl").read_text().splitlines()
     losses = [json.loads(line)["loss"] for line in lines]
     assert losses == pytest.approx([0.277491, 0.217587, 0.188283, 0.205389], rel=1e-4)
+
+
+def fit_by_steps(run, seed, kind=Small):
+    rows, loader = [{"x": n / 8, "y": n / 4} for n in range(8)], {"batch_size": 2, "shuffle": False}
+    options = {"valid_interval_steps": 3, "ema_decay": 0.5, "ckpt_interval_minutes": 1e-9}
+    brain = make(run, kind, modules=layers(seed=seed), **options)
+    brain.fit(2, rows, {"all": rows, "some": rows[:6]}, False, loader, loader)
+    return brain
+
+
+def test_a_run_by_steps_of_format_1_resumes(tmp_path):
+    run = Path(shutil.copytree(FIXTURE.with_name("format_1_by_steps"), tmp_path / "run"))
+    assert len(fit_by_steps(run, seed=1).rates) == 2
+    fit_by_steps(tmp_path / "unbroken", seed=0)
+    for name in ("metrics.jsonl", "steps.jsonl"):
+        texts = ((folder / name).read_text() for folder in (run, tmp_path / "unbroken"))
+        resumed, unbroken = (list(map(json.loads, text.splitlines())) for text in texts)
+        assert resumed == [pytest.approx(record, abs=1e-5) for record in unbroken]
 
 
 @pytest.mark.parametrize("change", [{"format": 2}, {"layout": "sharded"}])
