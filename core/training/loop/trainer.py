@@ -70,38 +70,20 @@ class Trainer:
         valid: Sets,
         bar: bool | None,
     ) -> None:
-        saver, options = self.saver, self.options
-        for option in ("early_stopping_patience", "valid_interval_steps"):
-            if getattr(options, option) and not valid:
-                raise InputError(f"{option} needs a validation set.")
         with self._running("fit", bar), ExitStack() as stack:
             self.progress.begin_fit(epochs_done=counter.current)
             loader = stack.enter_context(self._loader(Stage.TRAIN, train))
-            valids = {n: stack.enter_context(self._loader(Stage.VALID, valid[n])) for n in valid}
-            for name, each in valids.items():
-                title = f"validation set {name or ''}".strip()
-                check_loadable(each.dataset, title, self.runtime, loads_here=not each.num_workers)
+            valids = self._validation_loaders(valid, stack)
             stack.enter_context(signals.deferred())
             stack.callback(self.updater.use, {})
-            resuming = stack.enter_context(saver.training()) if saver else None
-            if options.init_from and not resuming:
-                init_from(self.runtime, self.state)
-            first_epoch = epochs[0] if epochs else 1
-            updates = loader.full_count(first_epoch)
-            schedules = self._call_on_fit_start(len(epochs), loader.total_steps(epochs), updates)
-            self._introduce(loader, updates)
-            triggers = Triggers(options, len(epochs), self.state.ranking)
-            if saver:
-                saver.record_run(loader, valids, 1 if schedules.by_epoch else updates)
-                if self.progress.train_batch and self.progress.epochs_done < len(epochs):
-                    saver.record_plan(loader.begin(epochs[self.progress.epochs_done]))
-            if resuming:
-                self._resume(resuming, first_epoch, not triggers.reason_to_end(self.progress))
+            resuming = stack.enter_context(self.saver.training()) if self.saver else None
+            triggers = Triggers(self.options, len(epochs), self.state.ranking)
+            schedules = self._start_or_resume(epochs, loader, valids, triggers, resuming)
             history, step = self.progress.history, self.progress.optimizer_step
             stack.enter_context(self.journal.open(history, step))
             after_step = stack.enter_context(profiling(self.journal.folder, self.runtime))
             self.has_trained = True
-            parts = self.progress, self.stages, self.steps, self.requests, saver, self.journal
+            parts = self.progress, self.stages, self.steps, self.requests, self.saver, self.journal
             loop = FitLoop(*parts, loader, valids, triggers, schedules, resuming, after_step)
             loop.run(epochs, counter)
 
@@ -125,6 +107,41 @@ class Trainer:
             for _ in self.steps.evaluate(loader, Stage.TEST, 0, bar):
                 pass
             return self.stages.end(Stage.TEST, None, bar, place), self.state.stage_loss.summarize()
+
+    def _validation_loaders(self, sets: Sets, stack: ExitStack) -> dict[str | None, Loader]:
+        for option in ("early_stopping_patience", "valid_interval_steps"):
+            if getattr(self.options, option) and not sets:
+                raise InputError(f"{option} needs a validation set.")
+        loaders = {
+            name: stack.enter_context(self._loader(Stage.VALID, sets[name])) for name in sets
+        }
+        for name, loader in loaders.items():
+            title = f"validation set {name or ''}".strip()
+            check_loadable(loader.dataset, title, self.runtime, loads_here=not loader.num_workers)
+        return loaders
+
+    def _start_or_resume(
+        self,
+        epochs: Sequence[int],
+        loader: Loader,
+        valids: dict[str | None, Loader],
+        triggers: Triggers,
+        resuming: Resuming | None,
+    ) -> Schedules:
+        """Call `on_fit_start`, and then take up the run where its newest checkpoint left it."""
+        progress, first_epoch = self.progress, epochs[0] if epochs else 1
+        if self.options.init_from and not resuming:
+            init_from(self.runtime, self.state)
+        updates = loader.full_count(first_epoch)
+        schedules = self._call_on_fit_start(len(epochs), loader.total_steps(epochs), updates)
+        self._introduce(loader, updates)
+        if self.saver:
+            self.saver.record_run(loader, valids, 1 if schedules.by_epoch else updates)
+            if progress.train_batch and progress.epochs_done < len(epochs):
+                self.saver.record_plan(loader.begin(epochs[progress.epochs_done]))
+        if resuming:
+            self._resume(resuming, first_epoch, not triggers.reason_to_end(progress))
+        return schedules
 
     def _call_on_fit_start(self, epochs: int, steps: int, updates_an_epoch: int) -> Schedules:
         brain, state = self.brain, self.state

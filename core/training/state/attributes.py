@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Container, Iterator, Mapping
+from enum import Enum
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -19,17 +20,8 @@ from motet.utils.internals import is_persistent_buffer
 # Larger attributes are intermediate results or data, not state.
 MOST_ATTRIBUTE_ELEMENTS = 100_000
 MOST_ITEMS_COMPARED = 100
-_SCALARS = (int, float, str, type(None), np.generic)
-# Brain's attributes that the trainer sets, or that are saved under names of their own.
-_TRAINER_ATTRIBUTES = {
-    "step",
-    "test_record",
-    "test_records",
-    "state",
-    "hparams",
-    "optimizers_dict",
-    "schedulers",
-}
+_SET_BY_TRAINER = {"step", "test_record", "test_records"}
+_SAVED_APART = {"state", "hparams", "optimizers_dict", "schedulers"}
 _MODULE_INTERNALS = set(vars(nn.Module()))
 
 
@@ -96,7 +88,8 @@ class ChangedValues:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """A value that begins otherwise now was edited by the user, who has the last word."""
-        for name in {**self.state_dict(), **state}.keys() & self._initial.keys():
+        to_undo = {name for name, (_, now) in self.state_dict().items() if _is_scalar(now)}
+        for name in (to_undo | state.keys()) & self._initial.keys():
             initial = self._initial[name]
             first, changed = state.get(name, (initial, initial))
             setattr(*self._places[name], changed if are_same(first, initial) else initial)
@@ -131,7 +124,10 @@ class ChangedValues:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, _SCALARS)
+    """Not a subclass such as an enum, which no checkpoint can hold."""
+    return type(value) in (bool, int, float, str, type(None)) or isinstance(
+        value, np.number | np.bool_
+    )
 
 
 def _is_saved_elsewhere(value: Any) -> bool:
@@ -158,9 +154,8 @@ def _attributes_of(brain: Hooks) -> Iterator[tuple[str, tuple[Any, str]]]:
     seen = set(modules.values())
     # A hook may shadow a class's `count = 0`.
     keys = {key for key in dir(type(brain)) if _is_scalar(getattr(type(brain), key, ()))}
-    keys = {
-        key for key in keys | vars(brain).keys() if not key.startswith("__")
-    } - _TRAINER_ATTRIBUTES
+    keys = {key for key in keys | vars(brain).keys() if not key.startswith("__")}
+    keys -= _SET_BY_TRAINER | _SAVED_APART
     places = {f"hparams.{key}": (brain.hparams, key) for key in vars(brain.hparams)}
     for name, place in (places | {f"self.{key}": (brain, key) for key in sorted(keys)}).items():
         if isinstance(value := getattr(*place), nn.Module):
@@ -180,7 +175,7 @@ def _attributes_of(brain: Hooks) -> Iterator[tuple[str, tuple[Any, str]]]:
 
 def _outline(value: Any, depth: int = 3) -> str:
     """A short text that changes when the value does. Objects with a `state_dict` are left out."""
-    if _is_scalar(value):
+    if _is_scalar(value) or isinstance(value, Enum):
         return repr(value)
     if isinstance(value, Tensor | np.ndarray):
         is_small = value.ndim == 0 or 0 < np.prod(value.shape) <= MOST_ATTRIBUTE_ELEMENTS

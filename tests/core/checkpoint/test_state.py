@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from enum import IntEnum
 from functools import partial
 from types import SimpleNamespace
 
@@ -314,3 +315,24 @@ def test_a_hook_that_goes_back_takes_the_average_along(tmp_path):
     fit(make(tmp_path, Backtracking, ema_decay=0.5))
     records = list(map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines()))
     assert records[1]["loss"] == records[3]["loss"]
+
+
+def test_what_a_hook_sets_in_place_of_a_plain_value_survives_a_resume(tmp_path, caplog):
+    Phase = IntEnum("Phase", "EARLY LATE")
+
+    class Lazy(Small):
+        means, phase = None, 0
+
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.mode = Phase.EARLY
+
+        def on_stage_start(self, stage, epoch=None):
+            self.means, self.mode, self.phase = {}, Phase.LATE, Phase.LATE
+
+        def on_fit_batch_end(self, batch, outputs, loss, should_step):
+            self.means.setdefault("loss", Mean()).append(loss)
+
+    crash(make(tmp_path, Lazy, ckpt_interval_steps=1), 3)
+    assert fit(make(tmp_path, Lazy)).optimizer_step == 8
+    assert "self.mode changed in training" in caplog.text
