@@ -51,6 +51,7 @@ class Journal:
         self._lines: dict[str, list[str]] = {METRICS: [], TIMINGS: []}
         self._step_files: dict[str, StepFile] = {}  # Those that this rank appends to.
         self._hints = dict(HINTS)
+        self._counts_updates = bool(options.valid_interval_steps or options.optimizer_step_limit)
 
     @contextmanager
     def open(
@@ -105,7 +106,10 @@ class Journal:
         self._write()
         self.loggers.call("log", record)
         pace = _pace(timing, with_shares=record["stage"] == "train")
-        logger.info("%s: %s | %s", title_of(record["stage"], record["epoch"], split), scores, pace)
+        title = title_of(record["stage"], record["epoch"], split)
+        if self._counts_updates and record["stage"] != "test":
+            title += f", update {record['optimizer_step']:,}"
+        logger.info("%s: %s | %s", title, scores, pace)
         if record["stage"] == "train" and timing["seconds"] > LEAST_SECONDS_FOR_HINT:
             for part, (most, hint) in list(self._hints.items()):
                 if timing[part] > most * timing["seconds"]:

@@ -152,7 +152,11 @@ class Trainer:
         epochs = -(-steps // max(updates_an_epoch, 1)) if epochs == ENDLESS else epochs
         kinds, interval = brain.scheduler_class, brain.scheduler_interval
         schedules = Schedules(state.found.optimizers, kinds, interval, steps, epochs, state.ranking)
-        if (limit := self.options.optimizer_step_limit) and steps < limit:
+        if (
+            (limit := self.options.optimizer_step_limit)
+            and steps < limit
+            and not self.options.debug
+        ):
             text = "The epochs end after %d updates. For all %d, make their number inf."
             logger.info(text, steps, limit)
         brain.schedulers.update(schedules.schedulers)

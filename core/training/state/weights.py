@@ -42,16 +42,17 @@ def load_best(
         manager.open()
     if manager and (chosen := _choose(manager, goal, count, progress.validations)):
         chosen = _of_present_model(manager, chosen, state.origin())
-        best, *others = (Stored(checkpoint.path) for checkpoint in chosen)
-        objects = state.learned_objects()
+        stored = [Stored(checkpoint.path) for checkpoint in chosen]
+        best, objects = stored[0], state.learned_objects()
+        # Without the option, a later test scores what the run's own did.
+        averaged = not (options.test_only and options.ema_decay == 0)
         _check_same_model(runtime, best, state.origin(), list(objects))
         for name, target in (
             objects | ({} if has_trained else {"state": state.own["state"]})
         ).items():
             if name in best and not isinstance(target, Optimizer | LRScheduler):
-                edit = (
-                    partial(_mean, [best, *others], name) if isinstance(target, nn.Module) else None
-                )
+                mean = partial(_mean, stored, name, averaged)
+                edit = mean if isinstance(target, nn.Module) else None
                 parallelism.restore(best, name, target, edit)
         return {key: chosen[0].meta.get(key) for key in place}
     if state.average:
@@ -107,11 +108,15 @@ def _choose(
     if goal is None and count > 1:
         goal = LOSS
     chosen = manager.choose(goal, count)
-    epochs = ", ".join(str(checkpoint.meta.get("epoch")) for checkpoint in chosen)
+    epochs, updates = (
+        ", ".join(str(checkpoint.meta.get(key)) for checkpoint in chosen)
+        for key in ("epoch", "optimizer_step")
+    )
     if len(chosen) > 1:
-        logger.info("Evaluating the average of the weights of epochs %s.", epochs)
+        text = "Evaluating the average of the weights of epochs %s (updates %s)."
+        logger.info(text, epochs, updates)
     elif chosen:
-        logger.info("Evaluating %s, of epoch %s.", chosen[0].path.name, epochs)
+        logger.info("Evaluating %s, of epoch %s (update %s).", chosen[0].path.name, epochs, updates)
     if goal and chosen:
         both = validations, [checkpoint.meta for checkpoint in chosen]
         ever, kept = (sorted(goal.cost(r) for r in rs if is_score(r.get(goal.key))) for rs in both)
@@ -138,6 +143,6 @@ def _check_same_model(runtime: Runtime, best: Stored, now: Origin, names: list[s
         changes.stop_unless_accepted(runtime, best.folder, has_training_left=may_differ)
 
 
-def _mean(stored: list[Stored], name: str, _: Any) -> Any:
-    each = (checkpoint.read_averaged(name) for checkpoint in stored)
+def _mean(stored: list[Stored], name: str, averaged: bool, _: Any) -> Any:
+    each = (one.read_averaged(name) if averaged else one.read(name) for one in stored)
     return states.average(each) if len(stored) > 1 else next(each)

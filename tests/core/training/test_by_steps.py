@@ -45,6 +45,20 @@ def test_validating_by_steps_leaves_the_training_as_it_is(tmp_path):
     assert brain.test_record["optimizer_step"] == 3
 
 
+def test_the_log_tells_an_epochs_validations_apart(tmp_path, caplog):
+    caplog.set_level("INFO")
+    fit(make(tmp_path, Scripted, valid_interval_steps=3, **RANKED), 1).evaluate(points())
+    for words in ("1 valid, update 3: ", "1 valid, update 4: ", "of epoch 1 (update 3)"):
+        assert words in caplog.text
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_too_few_epochs_for_the_updates_are_noted_except_in_debugging(tmp_path, caplog, debug):
+    caplog.set_level("INFO")
+    fit(make(tmp_path, optimizer_step_limit=50, debug=debug))
+    assert ("The epochs end after" in caplog.text) != debug
+
+
 def test_early_stopping_and_plateaus_follow_those_validations(tmp_path):
     plateau = partial(lr_scheduler.ReduceLROnPlateau, patience=0, factor=0.5)
     options = {"valid_interval_steps": 1, "early_stopping_patience": 3}
@@ -141,6 +155,9 @@ def test_the_average_is_validated_tested_and_stored(tmp_path):
     stored = read_weights(find_weights(tmp_path))["out.bias"].item()
     assert [brain.state["valid"], later.state["test"], stored] == pytest.approx([mean] * 3)
     assert stored != pytest.approx(brain.state["trace"][-1])
+    plain = make(tmp_path, Tracing, test_only=True, ema_decay=0)
+    plain.evaluate(points())
+    assert plain.state["test"] == brain.state["trace"][-1]
 
     unsaved = Tracing(
         make(tmp_path).modules, partial(torch.optim.Adam, lr=0.1), {"ema_decay": 0.75}
