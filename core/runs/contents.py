@@ -25,6 +25,7 @@ RECORDS = (
 RESULTS = ("wer_*.txt", "predictions_*.jsonl", "classes_*.json")
 TEST_RESULTS = ("wer_test.txt", "predictions_test.jsonl", "classes_test.json")
 CHECKPOINTS = ("ckpt-[0-9]*-[0-9]*", ".tmp-*ckpt-*")
+EVENTS = tuple(f"{'*/' * depth}events.out.tfevents.*.motet" for depth in range(3))
 # Folders whose names a user may have chosen too, with the entries that a run puts in them.
 SHARED_FOLDERS = {
     "checkpoints": (*CHECKPOINTS, "damaged-ckpt-*"),
@@ -100,7 +101,8 @@ def set_run_aside(folder: Path, recipe: Path | None) -> None:
             paths.append(shared)
     # The recipe that is being run is an input, so a copy of it stays.
     kept = [path for path in paths if is_same_file(path, recipe)]
-    set_aside(folder, [path for path in paths if path not in kept], copies=kept)
+    copies = [*kept, *_event_files(folder)]
+    set_aside(folder, [path for path in paths if path not in kept], copies)
 
 
 def set_aside(folder: Path, paths: list[Path], copies: list[Path] | None = None) -> None:
@@ -111,7 +113,9 @@ def set_aside(folder: Path, paths: list[Path], copies: list[Path] | None = None)
     for path in paths:
         _move(path, target / path.relative_to(folder))
     for path in copies or ():
-        shutil.copy2(path, target / path.name)
+        copy = target / path.relative_to(folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, copy)
     logger.info("Moved the earlier run to %s.", target)
 
 
@@ -142,6 +146,15 @@ def matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
 
 def is_same_file(path: Path, other: Path | None) -> bool:
     return bool(other and path.exists() and other.exists() and path.samefile(other))
+
+
+def _event_files(folder: Path) -> list[Path]:
+    """A TensorBoard that is watching stalls if these vanish, so the new run empties them."""
+    return [
+        path
+        for path in filter(_has_content, matching(folder, EVENTS))
+        if path.relative_to(folder).parts[0] not in (PREVIOUS, "debug")
+    ]
 
 
 def _has_content(path: Path) -> bool:

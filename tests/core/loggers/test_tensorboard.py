@@ -1,6 +1,7 @@
 import pytest
 
 from motet.core.loggers import Logger, TensorBoardLogger
+from motet.core.runs.contents import set_run_aside
 from tests.core.loggers.attempts import begin, train, unbroken
 
 reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
@@ -70,3 +71,17 @@ def test_speed_and_each_test_set_have_curves(tmp_path):
         "loss/test_other": [(3, 2.0)],
         "loss/test": [(3, 3.0)],
     }
+
+
+@pytest.mark.parametrize("board", [".", "board", "logs/board"])
+def test_a_restart_keeps_the_earlier_runs_curves(tmp_path, board):
+    for loss in (4.0, 3.0, 2.0):
+        set_run_aside(tmp_path, None)
+        (tmp_path / "status.json").write_text("{}")
+        logger = TensorBoardLogger(tmp_path / board)
+        logger.start([])
+        logger.log(record(10, loss))
+    for run, loss in {"previous/1": 4.0, "previous/2": 3.0, ".": 2.0}.items():
+        curves = points(reader.EventAccumulator(str(tmp_path / run / board)))
+        assert curves == {"loss/train": [(10, loss)]}
+    assert len(list(tmp_path.glob("previous/2/**/events.*"))) == 1
