@@ -21,6 +21,7 @@ Splits = dict[str, DynamicItemDataset]
 PURPOSES = ("train", "valid", "test")
 HoldOut = Callable[[Mapping[str, Any], DynamicItemDataset, float], list[pa.Table]]
 LIMITS = ("min_seconds", "max_seconds")
+BY_NAME = "{clean: a.csv, other: b.csv}"
 
 
 def curriculum_in(hparams: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,12 +43,16 @@ def purpose_of(key: str) -> str:
 def named_sources(hparams: Mapping[str, Any], purpose: str) -> dict[str, tuple[str | None, Any]]:
     """The name and the source of each set in `PURPOSE_data`, by its key in `Splits`."""
     given = hparams.get(f"{purpose}_data")
+    if purpose != "train" and _is_list_of_paths(given):
+        raise InputError(f"{purpose}_data takes one set, or several by name: {BY_NAME}.")
     if not isinstance(given, Mapping):
         return {} if given is None else {purpose: (None, given)}
     if purpose == "train":
         raise InputError("train_data takes one set. Join several with motet.core.data.mix.")
     sources: dict[str, tuple[str | None, Any]] = {}
     for name, source in given.items():
+        if source is None and ":" in str(name):
+            raise InputError(f"{purpose}_data needs a space after each name's colon: {BY_NAME}.")
         if not re.fullmatch(r"\w[\w.+-]*", str(name)) or (purpose, name) == ("test", "valid"):
             raise InputError(
                 f"{purpose}_data can't have a set named '{name}'. Names go into those of files, "
@@ -98,6 +103,10 @@ def read_splits(
             logger.info("Leaving out %d training utterances for their duration.", dropped)
         splits["train"] = kept
     return splits
+
+
+def _is_list_of_paths(given: Any) -> bool:
+    return isinstance(given, list) and any(isinstance(item, str) for item in given)
 
 
 def _as_stated(given: Splits) -> Splits:

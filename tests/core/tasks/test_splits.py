@@ -4,6 +4,7 @@ from motet.core.data import DynamicItemDataset
 from motet.core.tasks import TaskBrain
 from motet.core.tasks.splits import read_splits
 from motet.templates.demo import FOLDER
+from motet.utils.errors import InputError
 
 
 def test_testing_on_training_recordings_gets_a_warning(caplog):
@@ -26,3 +27,12 @@ def test_rows_that_state_their_split_keep_it(tmp_path, others, expected):
     for valid in None, sheet:
         splits = read_splits({"train_data": sheet, "valid_data": valid, **given}, None)
         assert {name: part.column("id") for name, part in splits.items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("sets", "words"),
+    [(["a.csv", "b.csv"], "several by name"), ({"near:a.csv": None}, "a space after")],
+)
+def test_slips_in_naming_sets_are_shown_the_form(sets, words):
+    with pytest.raises(InputError, match=f"test_data .*{words}.*clean: a.csv"):
+        read_splits({"test_data": sets}, None)
