@@ -57,7 +57,8 @@ def _rows(run: Run) -> Iterator[tuple[str, str]]:
     if status.get("updated"):
         yield "updated", f"{duration_text(max(time.time() - status['updated'], 0))} ago"
     if (best := status.get("best")) and best.get("key"):
-        yield "best", f"{best['key']} {score_text(best.get('value'))} at {_place(best, run)}"
+        label = "best" if run.ranking_stage == "valid" else f"best {run.ranking_stage}"
+        yield label, f"{best['key']} {score_text(best.get('value'))} at {_place(best, run)}"
     if run.last_update:
         yield "last update", _scores(run.last_update)
     latest = {stage_of(record): record for record in run.metrics}

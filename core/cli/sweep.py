@@ -151,5 +151,6 @@ def _conclude(folder: SweepFolder, scheduler: Scheduler) -> None:
     if cost == float("inf"):
         raise JobError(f"No trial that finished has a finite validation {goal.key}.")
     folder.save({"trial": best.name, "key": goal.key, "value": goal.sign * cost})
-    verdict = f"The best trial is {best.folder}, with valid {goal.key} {cost_text(cost, goal)}:"
+    score = f"{best.run.ranking_stage} {goal.key} {cost_text(cost, goal)}"
+    verdict = f"The best trial is {best.folder}, with {score}:"
     print(printable(f"\n{verdict} {settings_text(best.settings)}"))

@@ -83,6 +83,11 @@ class Run:
         by_steps = self.environment.get("options", {}).get("valid_interval_steps")
         return bool(by_steps) or len(set(places)) < len(places)
 
+    @property
+    def ranking_stage(self) -> str:
+        """The validation that ranks checkpoints, with its set's name if it has one."""
+        return next((stage_of(r) for r in self.metrics if r.get("stage") == "valid"), "valid")
+
     @cached_property
     def checkpoints(self) -> list[Record]:
         """The `name`, `bytes` and `meta` of each, oldest first, and whether it looks `whole`."""
@@ -117,7 +122,7 @@ class Run:
         """The best validation score, and those of each test since the last training."""
         scores = {}
         if (best := self.status.get("best")) and best.get("key"):
-            scores[f"best valid {best['key']}"] = best.get("value")
+            scores[f"best {self.ranking_stage} {best['key']}"] = best.get("value")
         tests: list[Record] = []
         for record in self.metrics:
             tests = [*tests, record] if record.get("stage") == "test" else []

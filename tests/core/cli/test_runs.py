@@ -106,7 +106,7 @@ def test_status_follows_updates_and_named_sets(tmp_path, motet):
         "progress epoch 1, 1,000 of 2,000 updates",
         "time about 4 min 10 s to go",
         "speed 4.00 updates a second, 90.00 s of audio a second, 2.0 GB of memory",
-        "best WER 20.00 at epoch 1, update 1,000",
+        "best valid clean WER 20.00 at epoch 1, update 1,000",
     ]
     assert lines[6].startswith("last update loss ") and lines[6].endswith("ctc 2.50")
     assert lines[8:12] == [
