@@ -1,5 +1,6 @@
 # A small CTC recognizer, set up for a corpus of minutes to a few hours.
 # Any key can be set from the command line, nested ones too: --epochs 30 --encoder.num_layers 8
+# So can run options, such as these for long runs: --valid_interval_steps 2000 --ema_decay 0.999
 
 seed: 1234
 output_folder: !ref results/asr/<seed>  # Running again with the same folder resumes.
@@ -7,7 +8,7 @@ output_folder: !ref results/asr/<seed>  # Running again with the same folder res
 # Each is a sheet, another toolkit's manifest, or a folder of audio and transcripts.
 train_data: null  # Without it, the synthetic demo corpus is used.
 valid_data: null  # Without it, a tenth of the training data is held out, by speaker.
-test_data: null  # Without it, the validation set is scored.
+test_data: null  # Without it, the validation set is scored. Several: {clean: a.csv, other: b.csv}
 data_root: null  # Where relative audio paths start; each manifest's folder by default.
 max_seconds: null  # Leave longer utterances out of training.
 sample_rate: 16000  # Audio at any other rate is resampled.

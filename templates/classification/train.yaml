@@ -7,7 +7,7 @@ output_folder: !ref results/classification/<seed>  # Running again with the same
 # Each is a sheet, another toolkit's manifest, or a folder with a subfolder of audio for each label.
 train_data: null  # Without it, the synthetic demo corpus is used.
 valid_data: null  # Without it, a tenth of each label is held out, by speaker where that can be.
-test_data: null  # Without it, the validation set is scored.
+test_data: null  # Without it, the validation set is scored. Several: {clean: a.csv, other: b.csv}
 data_root: null  # Where relative audio paths start; each manifest's folder by default.
 label_column: label  # Any other will do, such as speaker.
 balance: 0  # At 1, training draws rare labels as often as common ones.

@@ -8,7 +8,7 @@ output_folder: !ref results/enhancement/<seed>  # Running again with the same fo
 # columns `noisy` and `clean` is used as it is, with no noise added.
 train_data: null  # Without it, the synthetic demo corpus is used.
 valid_data: null  # Without it, a tenth of the training data is held out, by speaker.
-test_data: null  # Without it, the validation set is scored.
+test_data: null  # Without it, the validation set is scored. Several: {clean: a.csv, other: b.csv}
 data_root: null  # Where relative audio paths start; each manifest's folder by default.
 piece_seconds: 4  # Longer training recordings are cut into pieces.
 sample_rate: 16000  # Audio is resampled to this, and loses what lies above half of it.
