@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from motet.core.data import tables
 from motet.core.data.audio import AudioError, audio_info, check_length, header_problem, read_samples
 from motet.core.data.manifests.durations import audio_columns, map_audio
-from motet.core.data.manifests.raw import Raw
+from motet.core.data.manifests.raw import Raw, shorten
 from motet.core.data.manifests.standard import SAME_AUDIO, duplicates, sharing_audio
 from motet.core.data.segment import Segment
 
@@ -33,6 +33,14 @@ WINDOW_SECONDS = 300
 TEXTS_AT_ONCE = 1 << 16
 # Control characters, the mark of a lost character, and UTF-8 that was once read as cp1252.
 _GARBLED = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ufffd]|Ã[\xa1-\xbc]|â€")
+# What a text holds in place of speech, if most texts do. The patterns are Arrow's.
+_NOT_SPOKEN = {
+    "a file's name": r"(?i)^\S+\.(txt|lab|trn|textgrid|json|wav|flac|mp3)$",
+    "times or other numbers before the words": r"^\W*\d+[.:]\d\S*\s",
+    "a separator before the words": r"^[-=|,;:>]+\s",
+}
+# What spreadsheets and data frames write for a value that they lack.
+_PLACEHOLDER = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|ERROR!)|NaN|NULL|<NA>|N/A")
 
 
 @dataclass(frozen=True)
@@ -124,10 +132,18 @@ class Inspection:
                 self.words += (words := len(text.split()))
                 if not words:
                     self._note("warning", "empty text", "The transcript is empty.", row)
+                elif _PLACEHOLDER.fullmatch(text):
+                    self._note("warning", "empty text", f"The transcript is {text!r}.", row)
                 elif odd := _GARBLED.search(text):
                     self._note("warning", "garbled text", f"It holds {odd[0]!a}.", row)
             counts = np.bincount(np.frombuffer("".join(texts).encode("utf-32-le"), "<u4"))
             self.characters.update({chr(c): int(counts[c]) for c in np.flatnonzero(counts)})
+        for what, pattern in _NOT_SPOKEN.items():
+            found = pc.match_substring_regex(self.table["text"], pattern)
+            if 2 * (pc.sum(found).as_py() or 0) > len(found):
+                row = pc.index(found, True).as_py()
+                text = shorten(self.table["text"][row].as_py())
+                self._note("warning", "odd text", f"Most texts hold {what}, as in {text}.", row)
 
     def _compare_audio(self) -> None:
         """A row whose text is at fault differs from the others for that reason."""
@@ -143,6 +159,7 @@ class Inspection:
         seen: dict[str, str] = {}
         for value in pc.unique(self.table[name]).to_pylist():
             bare = unicodedata.normalize("NFKC", value).casefold().strip(" .")
+            bare = re.sub(r"^(\d+)\.0$", r"\1", bare)  # As pandas writes whole numbers.
             if (first := seen.setdefault(bare, value)) != value:
                 row = pc.index(self.table[name], value).as_py()
                 self._note("warning", f"similar {name}", f"{value!r} differs from {first!r}.", row)

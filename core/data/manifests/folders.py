@@ -96,18 +96,35 @@ def _with_folder_names(root: Path, table: pa.Table, folders: list[Path]) -> pa.T
         for folder in set(folders)
     }
     depth = _split_depth(set(places.values()))
-    groups = {folder: folder.name for folder in places}
+    chains = {folder: parts or (folder.name,) for folder, parts in places.items()}
     columns = {}
     if depth is not None:
         for folder, parts in places.items():
-            rest = [part for at, part in enumerate(parts) if at != depth or not split_named(part)]
-            groups[folder] = rest[-1] if rest else ""
+            rest = (part for at, part in enumerate(parts) if at != depth or not split_named(part))
+            chains[folder] = tuple(rest)
         columns["split"] = {folder: _split_at(parts, depth) for folder, parts in places.items()}
-    if len(set(groups.values())) > 1:
-        columns["speaker" if "text" in table.column_names else "label"] = groups
+    # A name that all share, as in anna/wav and ben/wav, tells none apart.
+    while all(chains.values()) and len({chain[-1] for chain in chains.values()}) == 1:
+        chains = {folder: chain[:-1] for folder, chain in chains.items()}
+    groups = {folder: "".join(chain[-1:]) for folder, chain in chains.items()}
+    role = "speaker" if "text" in table.column_names else "label"
+    if len(set(groups.values())) > 1 and role not in table.column_names:
+        columns[role] = groups
+        _warn_of_outer_folders(root, role, set(chains.values()))
     for name in sorted(columns.keys() - set(table.column_names)):
         table = table.append_column(name, [[columns[name][folder] for folder in folders]])
     return table
+
+
+def _warn_of_outer_folders(root: Path, role: str, chains: set[tuple[str, ...]]) -> None:
+    """In VoxCeleb's id1/video/1.wav it is the outer folder that names the speaker."""
+    pairs = sorted({chain[-2:] for chain in chains if len(chain) > 1})
+    if len({outer for outer, _ in pairs}) > 1:
+        logger.warning(
+            "%s: each %s is the name of the inner folder, such as '%s' in %s. If the outer one is "
+            "meant, list the recordings in a metadata.csv with the columns file and %s.",
+            *(root, role, pairs[0][1], "/".join(pairs[0]), role),
+        )
 
 
 def _split_depth(places: set[tuple[str, ...]]) -> int | None:

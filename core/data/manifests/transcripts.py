@@ -31,6 +31,7 @@ _TEXT_FILE = re.compile(r"(?i)\.(txt|trn|stm|ctm|mlf|list|transcription|[ct]sv|j
 _TIMED = re.compile(r"(\d+(?:\.\d+)?)\s+(\d+(?:\.\d+)?)(?:\s+(.*))?")
 _FESTIVAL = re.compile(r'\(\s*(\S+)\s+"(.*)"\s*\)')
 _LISTED = re.compile(r"([^|\t]+?)\s*[|\t]\s*([^|\t]*)|([^\s:|]+)(?::\s*|\s+)([^|\t]*)")
+_ID = re.compile(r"[^\W\d][_-]?\d|\d[_-]\d")
 _MICROPHONE = re.compile(r"_mic\d$")
 
 
@@ -107,12 +108,15 @@ def _files_in_text_folders(root: Path, audio: list[Path], others: list[Path]) ->
 
 
 def _read_transcript(file: Path, audio: Path) -> str:
-    """Without the times that TIMIT, HTK and Audacity put before each line."""
+    """Without its id, and the times that TIMIT, HTK and Audacity put before each line."""
     lines = _lines(file)
     timed = [match for line in lines if (match := _TIMED.fullmatch(line))]
     if timed and len(timed) == len(lines) and _are_times(timed, audio):
         lines = [match[3] or "" for match in timed]
-    return " ".join(" ".join(lines).split())
+    words = " ".join(lines).split()
+    # A recording may be named after its word, but an id has a digit and stands before a text.
+    has_id = len(words) > 1 and words[0] in (audio.stem, audio.name) and _ID.search(words[0])
+    return " ".join(words[1:] if has_id else words)
 
 
 def _are_times(lines: list[re.Match[str]], audio: Path) -> bool:

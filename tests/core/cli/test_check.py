@@ -135,3 +135,19 @@ def test_a_wrong_header_is_reported_once(sheet, tmp_path, capsys, stated_bytes):
     (tmp_path / "a.wav").write_bytes(data)
     sheet.write_text("id,file,text,start,end\nu,a.wav,so,0,1\nv,a.wav,well,1,1.5\n")
     assert check(capsys, sheet, "--quick")[2] == [("warning", "wrong header", 2, "u")]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "kind"),
+    [
+        ("text", ["a.txt", "b.txt"], "odd text"),
+        ("text", ["[00:00.0 --> 00:01.5] go", "2.50 stop"], "odd text"),
+        ("text", ["- go", "- stop"], "odd text"),
+        ("text", ["go", "#NAME?"], "empty text"),
+        ("label", ["1", "1.0"], "similar label"),
+        ("text", ["9:30 is late", "none"], None),
+    ],
+)
+def test_values_that_were_hardly_meant_so(sheet, capsys, column, values, kind):
+    sheet.write_text(f"file,{column}\na.wav,{values[0]}\nb.flac,{values[1]}\n")
+    assert [problem[1] for problem in check(capsys, sheet)[2]] == [kind] * bool(kind)

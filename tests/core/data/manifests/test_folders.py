@@ -140,3 +140,18 @@ def test_a_run_inside_its_corpus_is_no_part_of_it(read, caplog):
     audio = "a.wav run/examples/1-noisy.wav run/tests/2/examples/1-clean.wav"
     assert read(audio, files).keys() == {"id", "wav", "duration"}
     assert read("")["id"] == ["a"] and not caplog.text
+
+
+def test_a_folder_name_that_all_share_is_passed_over(read, caplog):
+    assert read("fox/audio/a.wav owl/audio/b.wav")["label"] == ["fox", "owl"]
+    assert not caplog.text
+
+
+def test_two_levels_that_could_be_the_label_get_a_warning(read, caplog):
+    assert read("ann/talk/a.wav bob/song/b.wav")["label"] == ["talk", "song"]
+    assert "such as 'talk' in ann/talk" in caplog.text
+
+
+def test_a_transcript_loses_its_id_but_not_a_word_that_names_its_file(read):
+    texts = {"u1.txt": "u1\tgo on", "go.txt": "go on", "12.txt": "12 eggs"}
+    assert read("12.wav go.wav u1.wav", texts)["text"] == ["12 eggs", "go on", "go on"]
