@@ -22,6 +22,8 @@ TINY = [*SMALL_ECAPA, "--epochs", 1, "--device", "cpu", "--train_data", "hums/al
 READ_ONLY_VERBS = {"list", "status", "compare", "classify", "verify", "evaluate"}
 # Each of these is a user's file, under one name or another.
 PRECIOUS = ["clips/a.wav", "soft.wav", "hard.wav", "clips/metadata.csv", "linked/metadata.csv"]
+# No command below reads these.
+OTHERS_DATA = ["hums/all.csv", "list.txt", "pub/run/hyperparams.yaml", "first/model.yaml"]
 
 
 def snapshot(folder="."):
@@ -93,6 +95,7 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
     ):
         write(name)
     write("hyp.txt", "a do\n")
+    write("list.txt", "clips/a.wav|do re\n")
     write("splits/train.csv", "id,text\nu,mine\n")
     write("taken/metrics.jsonl", '{"mine": 1}\n')
     Path("page.html").symlink_to("kaldi/text")
@@ -109,6 +112,8 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
         *(f"prepare clips {name} --force" for name in PRECIOUS[-2:]),
         *(f"score kaldi hyp.txt --alignments {name}" for name in ("kaldi/text", "page.html")),
         "score clips hyp.txt --alignments soft.wav",
+        *(f"score kaldi hyp.txt --alignments {name}" for name in OTHERS_DATA),
+        *(f"transcribe asr other -o {name}" for name in OTHERS_DATA),
         "transcribe asr -o clips/a.wav clips/b.wav",
         "transcribe asr -o clips/metadata.csv other/a.wav",
         "transcribe asr kaldi/wav.scp -o kaldi/text",

@@ -1,6 +1,7 @@
 """What the verbs that use a model share: their arguments, and recordings with ids."""
 
 import argparse
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from motet.core.cli.terminal import warn
+from motet.core.runs.contents import RECORDS, read_environment, read_object
 from motet.utils.errors import InputError
+from motet.utils.files import is_stream
 from motet.utils.outputs import WrittenFiles
 
 T = TypeVar("T")
@@ -112,13 +115,33 @@ def file_name(name: str) -> str:
     return "".join(quote(letter, safe="") if letter in "/\\%\0" else letter for letter in name)
 
 
-def is_manifest(path: Path) -> bool:
-    """Whether a file has a manifest's suffix, and lists audio."""
-    from motet.core.data.manifests.folders import MANIFEST_SUFFIXES
+def refuse_data(output: Path, flag: str = "--output") -> None:
+    """Raise if a text output would replace a manifest, or a part of a run or a model.
 
-    with suppress(InputError):
+    That happens after `-o sheets/*.csv`, where the shell puts the first input in its place.
+    """
+    if is_stream(output) or not output.is_file() or output in WrittenFiles(output.parent):
+        return
+    if _is_manifest(output):
+        raise InputError(f"{output} is a manifest, so {flag} won't replace it.")
+    folder, name = output.resolve().parent, output.resolve().name
+    own = list(RECORDS) if read_environment(folder) else []
+    for index in "model.json", "checkpoint.json":
+        if files := read_object(folder / index).get("files"):
+            own += [index, *files]
+    if name in own:
+        raise InputError(f"{output} belongs to a run or a model, so {flag} won't replace it.")
+
+
+def _is_manifest(path: Path) -> bool:
+    """Whether a file lists audio. Transcripts do too in a way, but not by the files' names."""
+    from motet.core.data.manifests.folders import MANIFEST_SUFFIXES
+    from motet.core.data.tables import AUDIO_SUFFIX
+
+    with suppress(InputError, OSError), path.open(errors="ignore") as file:
         is_named_so = path.suffix.lower() in (*MANIFEST_SUFFIXES, ".scp")
-        return is_named_so and path.is_file() and bool(_listed_in(path, None))
+        names_audio = re.search(rf"(?i){AUDIO_SUFFIX}[|,;\t]", file.read(1 << 12))
+        return bool((is_named_so or names_audio) and _listed_in(path, None))
     return False
 
 

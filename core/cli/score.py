@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from motet.core.cli.inputs import refuse_data
 from motet.core.cli.terminal import print_json, printable, table, warn
 from motet.core.cli.transcripts import FORMATS, Transcripts, read_pair, read_speakers
 from motet.core.metrics import analysis
@@ -14,7 +15,7 @@ from motet.core.metrics.alignment import Alignment, counted
 from motet.core.metrics.error_rate import error_rates, percent_text, stats_text, totals_text
 from motet.core.text import normalize_text
 from motet.utils.errors import InputError
-from motet.utils.outputs import text_output
+from motet.utils.outputs import check_text_output, text_output
 
 WORST_SHOWN = 3
 # The share of the errors that --normalize must remove to be worth a hint.
@@ -71,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
     }
     if args.alignments not in (None, "-"):
         inputs = [*references.files, *hypotheses.files, *filter(None, [args.speakers])]
-        with text_output(Path(args.alignments), inputs, "--alignments") as file:
+        check_text_output(output := Path(args.alignments), inputs, "--alignments")
+        refuse_data(output, "--alignments")
+        with text_output(output, flag="--alignments") as file:
             file.write(stats_text(alignments))
     if args.json:
         if args.alignments == "-":

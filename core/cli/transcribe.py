@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from motet.core.cli.inputs import Inputs, add_model_arguments, file_name, is_manifest, open_model
+from motet.core.cli.inputs import Inputs, add_model_arguments, file_name, open_model, refuse_data
 from motet.core.cli.terminal import printable
 from motet.core.inference import formats
 from motet.core.inference.transcript import Transcript
@@ -59,9 +59,7 @@ def _transcribe(args: argparse.Namespace, inputs: Inputs) -> Iterator[tuple[str,
 
 def _write_file(args: argparse.Namespace, inputs: Inputs, output: Path, form: str) -> None:
     check_text_output(output, inputs.paths_read(args.model))
-    # As after `-o sheets/*.csv`, where the shell puts the first input in the output's place.
-    if output not in WrittenFiles(output.parent) and is_manifest(output):
-        raise InputError(f"{output} is a manifest, so --output won't replace it.")
+    refuse_data(output)
     results = _transcribe(args, inputs)
     # If every input fails, an older output stays.
     if first := next(results, None):
