@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from motet.core.data.audio import AudioError, audio_info
+from motet.core.data.audio import AudioError, audio_info, read_samples
 from motet.core.data.dataset import DynamicItemDataset
 from motet.core.data.tables import holds_paths
 from motet.core.runtime import Runtime
 from motet.utils.errors import InputError, MotetError
 
 THREADS = 8  # A network disk answers slowly, but many requests at once.
+DECODED_SECONDS = 300  # Of a longer recording, only so much at its end is decoded.
+SLACK_SECONDS = 0.1  # Codecs pad a recording's end by up to about this much.
 
 
 def check_loadable(dataset: Any, title: str, runtime: Runtime, loads_here: bool = True) -> None:
@@ -44,24 +46,32 @@ def check_loadable(dataset: Any, title: str, runtime: Runtime, loads_here: bool 
 
 
 def _suspects(dataset: DynamicItemDataset, rows: range) -> list[int]:
-    """Those with unreadable audio, or without a value that a step takes."""
+    """Those with unreadable or oddly paired audio, or without a value that a step takes."""
     table, taken = dataset.table, {key for step in dataset.steps for key in step.takes}
     provided = {key for step in dataset.steps for key in step.keys}
-    if (taken | set(dataset.output_keys.values())) - provided - set(table.column_names):
-        return list(rows)
-    suspects: set[int] = set()
+    lacking = (taken | set(dataset.output_keys.values())) - provided - set(table.column_names)
+    # One row shows whether a column that is lacking is needed.
+    suspects = set(rows[:1] if lacking else ())
+    lengths = []
     for name in taken & set(table.column_names):
         own = table[name].take(np.asarray(rows, int))
         are_bad = own.is_null().to_pylist()
         if holds_paths(name, table[name]):
             with ThreadPoolExecutor(THREADS) as pool:
-                are_bad = list(pool.map(_is_unreadable, own.to_pylist()))
+                lengths.append(list(pool.map(_readable_seconds, own.to_pylist())))
+            are_bad = [not seconds for seconds in lengths[-1]]
         suspects.update(compress(rows, are_bad))
+    # Where a row's recordings mostly have one length, they are the sides of a pair.
+    if lengths and (are_unequal := np.ptp(lengths, axis=0) > SLACK_SECONDS).sum() <= len(rows) / 2:
+        suspects.update(compress(rows, are_unequal))
     return sorted(suspects)
 
 
-def _is_unreadable(source: Any) -> bool:
+def _readable_seconds(source: Any) -> float:
+    """The duration, or 0 for bad audio. A file that was cut short may have a sound header."""
     try:
-        return not audio_info(source).duration
+        seconds = audio_info(source).duration
+        read_samples(source, offset=max(0, seconds - DECODED_SECONDS))
     except (MotetError, TypeError):
-        return True
+        return 0
+    return seconds

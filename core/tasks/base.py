@@ -21,6 +21,7 @@ from motet.core.options import RunOptions
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import scores_of
 from motet.core.tasks.freezing import Freezing
+from motet.core.tasks.older_splits import stored_fingerprints
 from motet.core.tasks.pieces import add_audio
 from motet.core.tasks.sources import check_sources, modules_in
 from motet.core.tasks.splits import Splits, curriculum_in, purpose_of, read_splits, sets_for
@@ -50,11 +51,13 @@ class TaskBrain(Brain):
                 raise InputError(
                     f"{cls.__name__} needs '{key}' in its YAML.{did_you_mean(key, hparams)}"
                 )
-        splits = read_splits(hparams, cls.hold_out, cls._most_seconds)
+        is_free = run_opts.accept_changes or run_opts.restart or run_opts.debug
+        stored = None if is_free else stored_fingerprints(hparams.get("checkpointer"))
+        splits = read_splits(hparams, cls.hold_out, cls._most_seconds, stored)
         for dataset in splits.values():
             if "sig" not in own_waveforms(dataset):
                 add_audio(dataset, "wav", "sig", hparams["sample_rate"])
-        cls._check_targets(splits)
+        cls._check_targets(hparams, splits)
         cls.prepare(hparams, splits)
         brain = cls(
             hparams["modules"], hparams["opt_class"], hparams, run_opts, hparams.get("checkpointer")
@@ -75,7 +78,7 @@ class TaskBrain(Brain):
         raise NotImplementedError
 
     @classmethod
-    def _check_targets(cls, splits: Splits) -> None:
+    def _check_targets(cls, hparams: Mapping[str, Any], splits: Splits) -> None:
         """Raise if a set lacks what it is scored against."""
 
     def train_and_test(self, splits: Splits) -> None:
@@ -147,7 +150,12 @@ class TaskBrain(Brain):
         if any(gather(has_begun)) and not (self.run_opts.restart or self.run_opts.debug):
             self._trainer.after_resume = write
         else:
+            # Not on a resume, since a large language model takes minutes to read.
+            self._check_decoding()
             write()
+
+    def _check_decoding(self) -> None:
+        """Raise if a decoder that only the test uses can't work."""
 
     def export_parts(self) -> Mapping[str, Any]:
         """More arguments for `export_model`, such as its `assets`."""

@@ -27,6 +27,13 @@ logger = logging.getLogger(__name__)
 UNKNOWN = -1
 
 
+def _labels_in(splits: Splits, name: str, column: str) -> list[str]:
+    try:
+        return labels_of(splits[name], column)
+    except InputError as error:
+        raise InputError(f"The {name} set: {error}") from None
+
+
 class EmbeddingBrain(TaskBrain):
     """Its `modules` run in order to an embedding, which the last of them turns into logits."""
 
@@ -35,7 +42,7 @@ class EmbeddingBrain(TaskBrain):
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
         column = hparams.get("label_column", cls.label_column)
-        found = {name: set(labels_of(dataset, column)) for name, dataset in splits.items()}
+        found = {name: set(_labels_in(splits, name, column)) for name in splits}
         if len(found["train"]) < 2:
             raise InputError(
                 f"Training needs at least two labels, but the column '{column}' has only "
@@ -119,7 +126,14 @@ class ClassificationBrain(EmbeddingBrain):
     @classmethod
     def check_labels(cls, found: Mapping[str, set[str]]) -> None:
         for split, labels in found.items():
-            if unknown := sorted(labels - found["train"]):
+            unknown = sorted(labels - found["train"])
+            if unknown and len(unknown) == len(labels):
+                raise InputError(
+                    f"The {split} set has none of the training labels, so it can't be scored. It "
+                    f"has {', '.join(unknown):.100}, and training has "
+                    f"{', '.join(sorted(found['train'])):.100}. Spell them alike."
+                )
+            if unknown:
                 logger.warning(
                     "The %s set has labels that training lacks, which count as errors: %.200s.",
                     split,
@@ -151,6 +165,16 @@ class VerificationBrain(EmbeddingBrain):
 
     task = "verification"
     label_column = "speaker"
+
+    @classmethod
+    def _check_targets(cls, hparams: Mapping[str, Any], splits: Splits) -> None:
+        for name in (name for name in splits if name != "train"):
+            speakers = _labels_in(splits, name, hparams.get("label_column", cls.label_column))
+            if len(set(speakers)) == len(speakers) > 1:
+                raise InputError(
+                    f"No speaker of the {name} set has two utterances, so there is no pair to "
+                    f"accept. Name a --{purpose_of(name)}_data that has some."
+                )
 
     @classmethod
     def check_labels(cls, found: Mapping[str, set[str]]) -> None:

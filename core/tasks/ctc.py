@@ -1,5 +1,6 @@
 """Speech recognition with CTC."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,12 @@ class CTCBrain(RecognitionBrain):
         for dataset in splits.values():
             dataset.add_dynamic_item(encode, takes="text", provides="tokens")
             dataset.set_output_keys(["id", "wav", "sig", "text", "tokens"])
+
+    def _check_decoding(self) -> None:
+        """A copy reads the language model, so that training doesn't hold it in memory."""
+        if isinstance(decoder := getattr(self.hparams, "decoder", None), BeamSearch):
+            tokenizer = self.hparams.tokenizer
+            copy.copy(decoder)(torch.zeros(0, 1, len(tokenizer)), torch.zeros(0).long(), tokenizer)
 
     def compute_forward(self, batch: Any, stage: Stage) -> tuple[Tensor, Tensor]:
         logits, lengths = run_chain(self.modules, *self.augmented(batch.sig, stage))

@@ -5,7 +5,8 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from motet.core.data import DynamicItemDataset
+from motet.core.data import AudioError, DynamicItemDataset
+from motet.core.data.preflight import SLACK_SECONDS
 from motet.core.data.tables import holds_paths
 from motet.core.nn import run_on_utterance
 from motet.core.tasks.pieces import add_audio
@@ -13,8 +14,6 @@ from motet.core.tasks.waveforms import own_waveforms
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
-# Codecs pad a recording's end by up to about this much.
-SLACK_SECONDS = 0.1
 
 
 def add_pairs(
@@ -41,9 +40,10 @@ def add_pairs(
 
     def match(noisy: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
         if abs(len(noisy) - len(clean)) > SLACK_SECONDS * sample_rate:
-            raise InputError(
+            raise AudioError(
                 f"The noisy audio lasts {len(noisy) / sample_rate:.2f} s and the clean "
-                f"{len(clean) / sample_rate:.2f} s. They must be aligned sample by sample."
+                f"{len(clean) / sample_rate:.2f} s. They must be aligned sample by sample.",
+                "unaligned",
             )
         return noisy[: len(clean)], clean[: len(noisy)]
 

@@ -1,6 +1,7 @@
 """What all recognizers share: error rates, and the files that show where the errors are."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ class RecognitionBrain(TaskBrain):
     """Its batches have `id`, `text` and `wav`. A subclass passes its transcripts to `score`."""
 
     @classmethod
-    def _check_targets(cls, splits: Splits) -> None:
+    def _check_targets(cls, hparams: Mapping[str, Any], splits: Splits) -> None:
         for key, dataset in (item for item in splits.items() if item[0] != "train"):
             try:
                 texts = dataset.column("text")

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from motet.core.data import DynamicItemDataset
 from motet.core.data.split import stated_splits
 from motet.core.tasks.datasets import dataset_of
+from motet.core.tasks.older_splits import as_begun
 from motet.utils.errors import InputError
 from motet.utils.logs import ON_ALL_RANKS
 
@@ -72,21 +74,32 @@ def sets_for(hparams: Mapping[str, Any], splits: Splits, purpose: str) -> Any:
 
 
 def read_splits(
-    hparams: Mapping[str, Any], hold_out: HoldOut, most_seconds: float = math.inf
+    hparams: Mapping[str, Any],
+    hold_out: HoldOut,
+    most_seconds: float = math.inf,
+    stored: Mapping[str, str] | None = None,
 ) -> Splits:
     """From `train_data`, `valid_data` and `test_data`, which are manifests or datasets.
 
     A missing validation set is split off the training set by `hold_out`. There may be no test set.
     No utterance may last over `most_seconds`, unless the YAML's `max_seconds` allows it.
+    `stored` has the fingerprints of the sets that a run began with, if it is to keep them.
     """
-    splits = {
+    given = {
         key: dataset_of(source, ".".join(filter(None, [f"{purpose}_data", name])), hparams)
         for purpose in PURPOSES
         for key, (name, source) in named_sources(hparams, purpose).items()
     }
-    if "train" not in splits:
+    if "train" not in given:
         raise InputError("There is no train_data. Name a manifest with --train_data.")
-    splits = _as_stated(splits)
+    divide = partial(_divided, hparams=hparams, hold_out=hold_out, most_seconds=most_seconds)
+    return as_begun(given, divide(_as_stated(given)), stored or {}, divide)
+
+
+def _divided(
+    splits: Splits, hparams: Mapping[str, Any], hold_out: HoldOut, most_seconds: float
+) -> Splits:
+    """With a validation set, and without the training utterances that are too short or long."""
     shortest, longest = (None if k in curriculum_in(hparams) else hparams.get(k) for k in LIMITS)
     splits = _without_overlong(splits, max(most_seconds, longest or 0))
     _warn_of_shared_audio(splits)

@@ -8,9 +8,10 @@ import soundfile
 import torch
 
 from motet.core import Checkpointer, RunOptions
-from motet.core.nn import ConvEncoder, Fbank, Output
-from motet.core.tasks import CTCBrain
-from motet.utils.errors import InputError
+from motet.core.decoding import BeamSearch
+from motet.core.nn import ConvEncoder, Fbank, MaskEnhancer, Output
+from motet.core.tasks import ClassificationBrain, CTCBrain, EnhancementBrain, VerificationBrain
+from motet.utils.errors import InputError, JobError
 from tests.core.tasks.voices import hum
 
 
@@ -27,7 +28,7 @@ def rows(tmp_path):
     return [{"id": wav.stem, "wav": str(wav), "text": "on a go", "duration": 1} for wav in wavs]
 
 
-def run(folder, **data):
+def run(folder, brain=Recognizer, settings=(), **data):
     def manifest(name, rows):
         if isinstance(rows, dict):
             return {key: manifest(f"{name}-{key}", part) for key, part in rows.items()}
@@ -46,7 +47,7 @@ def run(folder, **data):
         "checkpointer": Checkpointer(folder / "run/checkpoints"),
     }
     hparams |= {f"{name}_data": manifest(name, rows) for name, rows in data.items()}
-    return Recognizer.run(hparams, RunOptions(device="cpu"))
+    return brain.run(hparams | dict(settings), RunOptions(device="cpu"))
 
 
 def test_named_sets_are_scored_apart_and_a_clip_without_a_loss_counts(rows, tmp_path):
@@ -86,3 +87,55 @@ def test_a_training_utterance_of_two_hours_is_left_out(rows, tmp_path, caplog):
     rows[4]["duration"] = 7200
     assert run(tmp_path, train=rows, valid=rows[:1]).optimizer_step == 1
     assert "such as '4' (120 minutes), and are left out" in caplog.text
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_bad_samples_behind_a_sound_header_stop_the_run_too(rows, tmp_path, split):
+    soundfile.write(rows[4]["wav"], [float("nan")] * 8000, 8000, "FLOAT")
+    with pytest.raises(InputError, match=r"can't be loaded\. Utterance '4'.*NaN"):
+        run(tmp_path, **{"train": rows[:4], "valid": rows[:4], split: rows})
+    assert not (tmp_path / "run/steps.jsonl").exists()
+
+
+@pytest.mark.parametrize(("name", "words"), [("4.wav", "must be aligned"), ("gone.wav", "gone")])
+def test_a_bad_test_pair_stops_the_run(rows, tmp_path, name, words):
+    rows[4]["wav"] = str(tmp_path / name)
+    pairs = [{"id": row["id"], "noisy": row["wav"], "clean": rows[0]["wav"]} for row in rows]
+    settings = {"modules": {"enhancer": MaskEnhancer(8000, 8, 1)}}
+    with pytest.raises(InputError, match=f"Utterance '4'.*{words}"):
+        run(tmp_path, EnhancementBrain, settings, train=pairs[:4], valid=pairs[:4], test=pairs)
+    assert not (tmp_path / "run/steps.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("brain", "tested", "words"),
+    [
+        (ClassificationBrain, "AB", "test set has none of the training labels"),
+        (ClassificationBrain, "a ", "The test set: Utterance '1' needs one label"),
+        (VerificationBrain, "cd", "No speaker of the test set has two utterances"),
+    ],
+)
+def test_labels_that_cannot_be_scored_stop_the_run(rows, tmp_path, brain, tested, words):
+    def labelled(names):
+        return [row | {"label": n, "speaker": n} for row, n in zip(rows, names, strict=False)]
+
+    with pytest.raises(InputError, match=words):
+        run(tmp_path, brain, train=labelled("aabb"), valid=labelled("aabb"), test=labelled(tested))
+
+
+def test_a_language_model_that_cannot_be_read_stops_the_run(rows, tmp_path):
+    pytest.importorskip("flashlight")
+    (model := tmp_path / "cut.arpa").write_text("\\data\\\nngram 1=3\n\n\\1-grams:\n-0.5 </s>\n")
+    with pytest.raises(InputError, match=r"cut\.arpa"):
+        run(tmp_path, settings={"decoder": BeamSearch(model)}, train=rows[:4], valid=rows[:4])
+    assert not (tmp_path / "run/steps.jsonl").exists()
+
+
+def test_a_run_keeps_its_sets_when_the_data_comes_to_state_splits(rows, tmp_path, caplog):
+    assert run(tmp_path, train=rows[:4]).optimizer_step == 1
+    stated = [row | {"split": "dev" if row["id"] < "2" else "train"} for row in rows[:4]]
+    for epochs in 2, 3:
+        assert run(tmp_path, settings={"epochs": epochs}, train=stated).optimizer_step == epochs
+    assert "sets that it began with" in caplog.text
+    with pytest.raises(JobError, match="the training data has changed"):
+        run(tmp_path, settings={"epochs": 4}, train=stated[1:])
