@@ -22,6 +22,7 @@ from motet.core.config.parsing import looks_like_tuple, parse_value, scalar
 from motet.utils.errors import InputError, did_you_mean
 
 ALWAYS_KNOWN = ("seed", "output_folder")
+NAMED_SETS = (("valid_data",), ("test_data",))  # Their keys are names that the user chooses.
 LOADER_SETTINGS = (
     "batch_size",
     "batch_seconds",
@@ -145,7 +146,7 @@ def _followed(root: Node, node: Node) -> Node:
 def _accepts(parent: Node, keys: Keys, may_add: bool) -> bool:
     if not isinstance(parent.value, dict):
         return parent.is_scalar and parent.value is None
-    if may_add:
+    if may_add or keys[:-1] in NAMED_SETS:
         return True
     if len(keys) == 1:
         return keys[0] in ALWAYS_KNOWN

@@ -71,6 +71,13 @@ def test_a_flag_sets_a_key(read, flags, key, expected):
         assert not options.test_only
 
 
+def test_a_flag_may_add_and_drop_named_sets(read, write):
+    write("test_data: {clean: a.csv, other: b.csv}\n", "sets.yaml")
+    recipe, _ = read("sets.yaml --test_data '{noisy: c.csv}' --test_data.other null")
+    assert recipe.build()["test_data"] == {"clean": "a.csv", "other": None, "noisy": "c.csv"}
+    assert read("sets.yaml --test_data c.csv")[0].get("test_data") == "c.csv"
+
+
 def test_a_flag_may_set_an_argument_that_only_the_class_knows(read):
     recipe, _ = read("r.yaml --wrapper.tabsize 2 --wrapper.fix_sentence_endings")
     wrapper = recipe.build()["wrapper"]
