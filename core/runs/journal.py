@@ -20,7 +20,7 @@ from motet.core.runs.step_file import SPEED, STEPS, StepFile
 from motet.core.runtime import Runtime
 from motet.utils.distributed.disks import Disks, describe_disk_error, find_disks
 from motet.utils.errors import JobError
-from motet.utils.files import write_text
+from motet.utils.files import CHUNK_BYTES, sha256_of, write_text
 
 logger = logging.getLogger(__name__)
 METRICS, TIMINGS, RUN_ID = "metrics.jsonl", "timings.jsonl", "run_id.txt"
@@ -133,7 +133,7 @@ class Journal:
         if self._disks and not (RunFolder.active and RunFolder.active.is_only_scored):
             files = {name: StepFile(self._disks.folder / name) for name in (STEPS, SPEED)}
             for file in files.values():
-                file.restore(self._disks, optimizer_step)
+                _restore_on_all_disks(file, self._disks, optimizer_step)
             self._step_files = files if self._disks.is_writer else {}
 
     def _start_loggers(self, history: list[Record] | None, optimizer_step: int) -> None:
@@ -196,6 +196,21 @@ def _settings(hparams: Mapping[str, Any], options: Record) -> Record:
     plain = {key: value for key, value in hparams.items() if isinstance(value, int | float | str)}
     settings = getattr(hparams.get("recipe"), "settings", plain) | options
     return {key: value for key, value in settings.items() if not re.match(r"loggers\b", key)}
+
+
+def _restore_on_all_disks(file: StepFile, disks: Disks, optimizer_step: int) -> None:
+    """Cut the file on every disk, and give each the most complete copy. A collective."""
+    job, doing = disks.job, f"restoring {file.path.name}"
+    extents = disks.on_each(doing, partial(file.cut, optimizer_step))
+    source = max(extents, key=extents.__getitem__)
+    if len(extents) == 1 or not (size := extents[source][1]):
+        return
+    digests = disks.on_each(doing, lambda: file.size() and sha256_of(file.path))
+    stale = [writer for writer in digests if digests[writer] != digests[source]]
+    for offset in range(0, size, CHUNK_BYTES) if stale else ():
+        own = file.read_bytes(offset, CHUNK_BYTES) if job.rank == source else b""
+        write = partial(file.append_bytes, job.broadcast(doing, own, source), anew=not offset)
+        disks.on_each(doing, write if job.rank in stale else lambda: None)
 
 
 def _line(record: Record) -> str:
