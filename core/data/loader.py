@@ -147,7 +147,8 @@ class Loader:
             self._begun, plan = epoch, self._plan(epoch)
             self._require_same_plans([epoch])
             sizes = len(plan), np.count_nonzero(np.bincount(plan.rows)), len(self.dataset)
-            logger.info("Epoch %d has %d batches, from %d of the %d utterances.", epoch, *sizes)
+            text = f"Epoch %d has %d batch{'es' * (len(plan) != 1)}, from %d of the %d utterances."
+            logger.info(text, epoch, *sizes)
         return self.planner.fingerprints.get(epoch, "")
 
     def shares(self, epoch: int, start: int) -> Iterator[Share]:

@@ -1,6 +1,7 @@
 """Finds out before training whether a set that a later stage needs can be loaded."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from motet.core.data.audio import AudioError, audio_info, read_samples
 from motet.core.data.dataset import DynamicItemDataset
 from motet.core.data.tables import holds_paths
+from motet.core.runs.contents import has_progress
+from motet.core.runs.folder import RunFolder
 from motet.core.runtime import Runtime
 from motet.utils.errors import InputError, MotetError
 
@@ -52,13 +55,15 @@ def _suspects(dataset: DynamicItemDataset, rows: range) -> list[int]:
     lacking = (taken | set(dataset.output_keys.values())) - provided - set(table.column_names)
     # One row shows whether a column that is lacking is needed.
     suspects = set(rows[:1] if lacking else ())
-    lengths = []
+    # A preempted run starts often, and shouldn't decode the same hours each time.
+    lengths, is_first_start = [], not (RunFolder.active and has_progress(RunFolder.active.path))
     for name in taken & set(table.column_names):
         own = table[name].take(np.asarray(rows, int))
         are_bad = own.is_null().to_pylist()
         if holds_paths(name, table[name]):
             with ThreadPoolExecutor(THREADS) as pool:
-                lengths.append(list(pool.map(_readable_seconds, own.to_pylist())))
+                measure = partial(_readable_seconds, decode=is_first_start)
+                lengths.append(list(pool.map(measure, own.to_pylist())))
             are_bad = [not seconds for seconds in lengths[-1]]
         suspects.update(compress(rows, are_bad))
     # Where a row's recordings mostly have one length, they are the sides of a pair.
@@ -67,11 +72,12 @@ def _suspects(dataset: DynamicItemDataset, rows: range) -> list[int]:
     return sorted(suspects)
 
 
-def _readable_seconds(source: Any) -> float:
+def _readable_seconds(source: Any, decode: bool) -> float:
     """The duration, or 0 for bad audio. A file that was cut short may have a sound header."""
     try:
         seconds = audio_info(source).duration
-        read_samples(source, offset=max(0, seconds - DECODED_SECONDS))
+        if decode:
+            read_samples(source, offset=max(0, seconds - DECODED_SECONDS))
     except (MotetError, TypeError):
         return 0
     return seconds
