@@ -1,5 +1,7 @@
 """A training script's command line: a recipe, flags that set its keys, and run options."""
 
+import functools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -161,9 +163,16 @@ def _options_in(recipe: Recipe, root: Node) -> dict[str, Any]:
             continue
         elif name in SPEECHBRAIN_ONLY:
             raise node.error(SPEECHBRAIN_ONLY[name])
-        elif not (node.children or node.is_object) and (meant := near_miss(name, RESERVED)):
-            raise node.error(
-                f"'{name}' is not a run option, and nothing refers to it. Did you mean '{meant}'? "
-                "If it is your own key, give it a less similar name."
-            )
+        elif not (node.children or node.is_object) and (meant := near_miss(name, OPTIONS)):
+            problem = f"'{name}' is not a run option, and nothing refers to it."
+            advice = f"Did you mean '{meant}'? If it is your own key, give it a less similar name."
+            if near_miss(name, RESERVED):
+                raise node.error(f"{problem} {advice}")
+            # A recipe that is older than the option must keep running.
+            _warn_once(f"{node.where}: {problem} {advice}")
     return options
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning("%s", message)

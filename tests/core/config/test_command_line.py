@@ -143,3 +143,8 @@ def test_a_recipe_may_have_its_own_key_with_a_newer_options_name(write, yaml, fl
     hparams = recipe.build()
     assert (options.encoding, hparams["encoding"]) == (option, key)
     assert parse_options(options_in(hparams)).encoding == option
+
+
+def test_a_misspelt_newer_option_gets_a_warning(write, caplog):
+    read_command_line([str(write("ema_decy: 0.9"))], None)
+    assert "Did you mean 'ema_decay'?" in caplog.text
