@@ -26,7 +26,7 @@ class RunState:
     def __init__(
         self, brain: Hooks, progress: Progress, loss_scale: Any, ema_decay: float | None
     ) -> None:
-        self._brain, self.progress, self.modules = brain, progress, brain.modules
+        self._brain, self.progress = brain, progress
         self.manager = manager_of(brain.checkpointer) if brain.checkpointer else None
         self.stage_loss, self.skipped_audio, self.left_out = Mean(), Mean(), Mean()
         self.logged = NamedMeans()
@@ -42,6 +42,10 @@ class RunState:
         self.average = MovingAverage(ema_decay, lambda: self.found.modules) if ema_decay else None
         if self.average:
             self.own[AVERAGE] = self.average
+
+    @property
+    def modules(self) -> Any:
+        return self._brain.modules
 
     @cached_property
     def found(self) -> Discovered:
