@@ -43,9 +43,12 @@ class FitLoop:
     after_step: Callable[[], None]
 
     def run(self, epochs: Sequence[int], counter: EpochCounter) -> None:
-        self._has_stepped = False
+        self._has_stepped, is_resuming = False, self.resuming is not None
         while not (reason := self.triggers.reason_to_end(self.progress)):
             self.epoch = counter.current = epochs[self.progress.epochs_done]
+            if is_resuming:
+                self._replay_earlier_stages()
+                is_resuming = False
             self._report_status(self.epoch)
             plan = self.train_loader.begin(self.epoch)
             if self.saver:
@@ -59,9 +62,6 @@ class FitLoop:
     def _train(self) -> None:
         progress, loader, epoch = self.progress, self.train_loader, self.epoch
         if progress.stage is Stage.VALID:
-            # A resumed validation's hooks may read the metrics of the stages before it.
-            done = list(self.valid_loaders)[: progress.valid_set]
-            self._replay_starts((Stage.TRAIN, None), *((Stage.VALID, split) for split in done))
             return
         if not (total := loader.count(epoch)):
             raise InputError("The training set is smaller than one batch, and drop_last drops it.")
@@ -119,6 +119,13 @@ class FitLoop:
         self.progress.begun = True
         self.requests.agree("the start of a stage")
         return self._do_what_is_due()
+
+    def _replay_earlier_stages(self) -> None:
+        """The hooks of a resumed epoch may use the metrics that its earlier stages made."""
+        progress = self.progress
+        if progress.stage is Stage.VALID or (progress.train_batch and not progress.begun):
+            done = list(self.valid_loaders)[: progress.valid_set]
+            self._replay_starts((Stage.TRAIN, None), *((Stage.VALID, split) for split in done))
 
     def _replay_starts(self, *stages: tuple[Stage, str | None]) -> None:
         """Have the hook make its metrics again, refill them, and undo whatever else it did."""

@@ -57,10 +57,8 @@ class Stages:
     @contextmanager
     def bar(self, stage: Stage, epoch: int | None, done: int, total: int) -> Iterator[ProgressBar]:
         self._spent_before = self._spent()
-        title, show = (
-            title_of(stage.value, epoch, self.split),
-            self.show_bar and not self.runtime.job.rank,
-        )
+        title = title_of(stage.value, epoch, self.split)
+        show = self.show_bar and self.runtime.job.rank == 0
         self.journal.update_status(stage=stage.value, step=done, steps=total)
         with closing(ProgressBar(title, done, total, show, self.journal.update_status)) as bar:
             yield bar

@@ -243,3 +243,17 @@ def test_an_epoch_whose_data_changed_during_a_validation_begins_again(tmp_path):
     crash(make(tmp_path, Dying, **options), 99, 1)
     brain = fit(make(tmp_path, Dying, accept_changes=True, **options), 1, train=points(10))
     assert brain.optimizer_step == 3 + 5
+
+
+def test_a_metric_made_once_an_epoch_resumes_between_two_stages(tmp_path):
+    class Whole(Small):
+        def on_stage_start(self, stage, epoch=None):
+            if stage is Stage.TRAIN and self.step == 0:
+                self.inputs = Mean()
+
+        def on_fit_batch_start(self, batch, should_step):
+            self.inputs.append(batch.x)
+
+    crash(make(tmp_path, Whole, valid_interval_steps=3), 4, 1)
+    brain = fit(make(tmp_path, Whole, valid_interval_steps=3), 1)
+    assert (len(brain.rates), brain.inputs.summarize()) == (1, 3.5 / 8)
