@@ -133,7 +133,7 @@ class Journal:
         if self._disks and not (RunFolder.active and RunFolder.active.is_only_scored):
             files = {name: StepFile(self._disks.folder / name) for name in (STEPS, SPEED)}
             for file in files.values():
-                _restore_on_all_disks(file, self._disks, optimizer_step)
+                restore_on_all_disks(file, self._disks, optimizer_step)
             self._step_files = files if self._disks.is_writer else {}
 
     def _start_loggers(self, history: list[Record] | None, optimizer_step: int) -> None:
@@ -198,7 +198,7 @@ def _settings(hparams: Mapping[str, Any], options: Record) -> Record:
     return {key: value for key, value in settings.items() if not re.match(r"loggers\b", key)}
 
 
-def _restore_on_all_disks(file: StepFile, disks: Disks, optimizer_step: int) -> None:
+def restore_on_all_disks(file: StepFile, disks: Disks, optimizer_step: int) -> None:
     """Cut the file on every disk, and give each the most complete copy. A collective."""
     job, doing = disks.job, f"restoring {file.path.name}"
     extents = disks.on_each(doing, partial(file.cut, optimizer_step))

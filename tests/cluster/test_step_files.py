@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from motet.core.runs import step_file
+from motet.core.runs.journal import restore_on_all_disks
 from motet.core.runs.step_file import StepFile
 from motet.utils.distributed import node
 from motet.utils.distributed.disks import find_disks
@@ -15,7 +16,7 @@ def restore_unlike_copies():
         if disks.is_writer:
             file.path.unlink(missing_ok=True)
             file.append({"optimizer_step": step} for step in by_node[node()])
-        file.restore(disks, 9)
+        restore_on_all_disks(file, disks, 9)
         restored.append([record["optimizer_step"] for record in file.after(0)])
         disks.job.agree("reading")
     return restored

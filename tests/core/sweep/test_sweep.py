@@ -45,7 +45,7 @@ def test_the_first_validation_set_names_the_best_and_a_failure_ends_nothing(swee
     assert "trial-001 failed: It can't start." in printed.err
     *table, _, verdict = printed.out.splitlines()
     assert [row.split()[0][-1] for row in table[1:]] == ["3", "2", "4", "1"]
-    assert verdict == "The best trial is s/trial-003, with valid error 2.33: level=2"
+    assert verdict == "The best trial is s/trial-003, with valid first error 2.33: level=2"
     assert record()["best"] == {"trial": "trial-003", "key": "error", "value": 2 + 1 / 3}
     assert main(["compare", "s"]) == main(["report", "s"]) == main(["status", "s"]) == 0
 
