@@ -17,10 +17,12 @@ $(BIN)/pip:
 demo: .venv/installed
 	$(BIN)/python -m motet.templates.asr.train --output_folder results/demo
 
+# Tests start hundreds of processes, and each would compile the source if bytecode is switched off.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q core recipes templates tests utils
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-long: .venv/installed-dev

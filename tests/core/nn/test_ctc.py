@@ -75,6 +75,7 @@ def interpret_the_kernel():
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+@pytest.mark.long
 def test_the_cuda_kernel_agrees_with_torch_in_tritons_interpreter():
     code = f"from {__name__} import interpret_the_kernel as run; run()"
     subprocess.run(
