@@ -64,11 +64,8 @@ def die_at_file_operation(number, rank):
     return laden.main(brain_class=Arming)
 
 
-@pytest.mark.parametrize(
-    ("nodes", "rank"),
-    [([1], 0), pytest.param([1, 1], 0, marks=long), pytest.param([1, 1], 1, marks=long)],
-    ids=str,
-)
+@long
+@pytest.mark.parametrize(("nodes", "rank"), [([1], 0), ([1, 1], 0), ([1, 1], 1)], ids=str)
 def test_a_save_cut_off_at_each_file_operation(cluster_of, nodes, rank):
     unbroken, cluster = cluster_of(nodes), cluster_of(nodes)
     expected = laden.outcome(unbroken, unbroken.run(laden.main))

@@ -50,6 +50,7 @@ def test_the_first_validation_set_names_the_best_and_a_failure_ends_nothing(swee
     assert main(["compare", "s"]) == main(["report", "s"]) == main(["status", "s"]) == 0
 
 
+@pytest.mark.long
 def test_the_recipes_own_ranking_decides(sweep, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(toy.__file__).parents[2]), prepend=":")
     ranking = "--checkpointer.min_keys [] --checkpointer.max_keys [error]"
