@@ -1,0 +1,114 @@
+"""Read words and phrases as people write them, and spell them in a model's letters."""
+
+import logging
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+import regex
+
+from motet.core.text.normalization import APOSTROPHES, NEEDLESS_SPACE, SILENT
+from motet.core.text.tokenizer import WORD_START
+from motet.utils.encoding import decode_text
+from motet.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# Punctuation separates words, except for the apostrophe and the signs that are spoken.
+BOUNDARY = regex.compile(rf"(?V1)[[\p{{P}}\s{WORD_START}]--['&#@%]]")
+QUOTES = regex.compile(r"(?<!\w)'([^']+)'(?!\w)")
+COMMENT = regex.compile(r"(^|\s)#.*")
+LIST_MARK = regex.compile(r"^\s*\d+[.)]\s")
+FIELD_SEPARATOR = regex.compile(r"[,;\t|，、；،]|\s:|:(?=\s*[\d.]+\s*$)")
+NUMBER = regex.compile(r"""[\s"]*[-+]?[\d.]+[\s"]*""")
+
+
+def fold(text: str) -> str:
+    """The form in which text is matched: without case, and with a space for each boundary.
+
+    It works letter by letter, so a word's pieces fold to what the word folds to.
+    """
+    text = unicodedata.normalize("NFKD", APOSTROPHES.sub("'", text)).casefold()
+    return BOUNDARY.sub(" ", text.replace("i\N{COMBINING DOT ABOVE}", "i"))
+
+
+def read_phrases(path: Path) -> list[str]:
+    """The phrases of a file: one on each line, or several with commas, semicolons or tabs."""
+    try:
+        data = path.expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"Can't read hotwords from {path}: {error.strerror}. Give a text file with a word or "
+            "phrase on each line, or in Python a list."
+        ) from None
+    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf", b"%PDF")):
+        raise InputError(f"{path} is not plain text. Save it as .txt, with a hotword on each line.")
+    phrases, numbered = [], []
+    for number, line in enumerate(decode_text(data, path).splitlines(), start=1):
+        fields = FIELD_SEPARATOR.split(LIST_MARK.sub("", COMMENT.sub("", line)))
+        if len(fields) > 1 and any(map(NUMBER.fullmatch, fields)):
+            fields = [field for field in fields if not NUMBER.fullmatch(field)]
+            numbered.append(number)
+        phrases += fields
+    if numbered:
+        logger.warning(
+            "%s, line %d: numbers beside hotwords are ignored. One weight holds for them all.",
+            path,
+            numbered[0],
+        )
+    return phrases
+
+
+def spell_phrases(phrases: Iterable[str], letters: set[str], source: object) -> list[str]:
+    """Each phrase in the given letters. Warns of those that lose an accent or can't be written."""
+    spellings: dict[str, None] = {}
+    plainer, lost, lacking = [], [], set()
+    for phrase in phrases:
+        if not isinstance(phrase, str):
+            raise InputError(f"{source} holds {phrase!r:.30}, which is not text.")
+        if not (text := _words_of(phrase)):
+            continue
+        spelled = [_spell_letter(letter, letters) for letter in text]
+        if None in spelled:
+            lost.append(repr(phrase.strip()[:40]))
+            lacking |= {letter for letter, form in zip(text, spelled, strict=True) if form is None}
+            continue
+        spelling = "".join(filter(None, spelled))
+        if fold(spelling) != fold(text):
+            plainer.append(f"{text!r} as {spelling!r}")
+        spellings[spelling] = None
+    if plainer:
+        logger.warning("%s: the model lacks some marks, and writes %s.", source, _some(plainer))
+    if lost:
+        problem = (
+            f"{source}: the model has no {' '.join(sorted(lacking)[:20])}, so it can't write "
+            f"{_some(lost)}. Spell hotwords as they are spoken, in the model's alphabet."
+        )
+        if not spellings:
+            raise InputError(problem)
+        logger.warning("%s The other hotwords are used.", problem)
+    if not spellings:
+        raise InputError(f"{source} holds no words. Write a word or phrase on each line.")
+    return list(spellings)
+
+
+def _words_of(phrase: str) -> str:
+    text = QUOTES.sub(r"\1", APOSTROPHES.sub("'", SILENT.sub("", phrase)))
+    text = BOUNDARY.sub(" ", unicodedata.normalize("NFC", text.replace("\u200b", "")))
+    return NEEDLESS_SPACE.sub("", " ".join(text.split()))
+
+
+def _spell_letter(letter: str, letters: set[str]) -> str | None:
+    """The letter itself, or in the other case, or in parts, or at last without its marks."""
+    parts = unicodedata.normalize("NFKD", letter)
+    bare = regex.sub(r"[\u0300-\u036f']", "", parts)
+    for form in letter, parts, bare:
+        for cased in form, form.lower(), form.upper(), form.casefold():
+            if letter == " " or letters.issuperset(cased):
+                return cased
+    return None
+
+
+def _some(examples: list[str]) -> str:
+    more = f" and {len(examples) - 3:,} more" if len(examples) > 3 else ""
+    return ", ".join(examples[:3]) + more
