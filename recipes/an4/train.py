@@ -1,4 +1,4 @@
-"""Train a CTC recognizer on AN4.
+"""Train a recognizer on AN4: with CTC, unless the YAML names another `brain_class`.
 
 python train.py hparams/ctc.yaml --data_folder path/to/an4
 """
@@ -15,7 +15,7 @@ def main() -> None:
     hparams, run_opts = start_experiment()
     corpus, folder = Path(hparams["data_folder"]).resolve(), Path(hparams["prepared_folder"])
     run_on_main(prepare_an4, args=[corpus, folder], output=folder, inputs=[corpus])
-    CTCBrain.run(hparams, run_opts)
+    hparams.get("brain_class", CTCBrain).run(hparams, run_opts)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,16 @@ from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
 TRANSCRIPTS = "*/*/*.trans.txt"
+AUDIO_SUFFIXES = (".flac", ".wav", ".opus", ".ogg", ".mp3")
+PLAIN_PARTS = {"train": "train", "valid": "dev", "test": "test"}
 Parts = Mapping[str, str | Sequence[str] | None]
 
 
 def find_parts(data_folder: PathLike, parts: Parts) -> dict[str, list[Path]]:
     """Each split's folders. A part is a name such as dev-clean, and may have wildcards.
 
-    A split whose wildcards match nothing is left out, unless it is the training set.
+    A split whose wildcards match nothing is left out, unless it is the training set. In a subset
+    that has only the folders train, dev and test, those stand for the wildcards.
     """
     corpus = Path(data_folder).expanduser().resolve()
     corpus = corpus / "LibriSpeech" if (corpus / "LibriSpeech").is_dir() else corpus
@@ -24,9 +27,16 @@ def find_parts(data_folder: PathLike, parts: Parts) -> dict[str, list[Path]]:
             f"{data_folder} holds no part of LibriSpeech. Set --data_folder to the folder that "
             "holds train-clean-100, dev-clean and the like."
         )
+    wanted = {
+        split: [given] if isinstance(given, str) else given or [] for split, given in parts.items()
+    }
+    is_plain = all(path.name in PLAIN_PARTS.values() for path in present) and not any(
+        path.match(pattern) for path in present for pattern in wanted.get("train", ())
+    )
     found = {}
-    for split, given in parts.items():
-        patterns = [given] if isinstance(given, str) else given or []
+    for split, patterns in wanted.items():
+        if is_plain and split in PLAIN_PARTS:
+            patterns = [f"{PLAIN_PARTS[split]}*" if "*" in each else each for each in patterns]
         for pattern in patterns:
             is_required = split == "train" or "*" not in pattern
             if is_required and not any(path.match(pattern) for path in present):
@@ -58,5 +68,6 @@ def _read_part(part: Path) -> Iterator[dict[str, str]]:
     for transcript in sorted(part.glob(TRANSCRIPTS)):
         for line in filter(str.strip, transcript.read_text(encoding="utf-8").splitlines()):
             id, _, text = line.strip().partition(" ")
-            wav = transcript.with_name(f"{id}.flac")
+            files = [transcript.with_name(id + suffix) for suffix in AUDIO_SUFFIXES]
+            wav = next(filter(Path.exists, files), files[0])
             yield {"id": id, "wav": str(wav), "text": text, "speaker": id.partition("-")[0]}

@@ -1,4 +1,4 @@
-"""Train a Conformer with CTC on LibriSpeech.
+"""Train a recognizer on LibriSpeech: with CTC, unless the YAML names another `brain_class`.
 
 python train.py hparams/conformer_small.yaml --data_folder path/to/LibriSpeech
 """
@@ -18,7 +18,7 @@ def main() -> None:
     manifests = run_on_main(
         prepare_librispeech, args=[parts, folder], output=folder, inputs=transcripts_of(parts)
     )
-    CTCBrain.run(hparams | manifests, run_opts)
+    hparams.get("brain_class", CTCBrain).run(hparams | manifests, run_opts)
 
 
 if __name__ == "__main__":
