@@ -13,6 +13,7 @@ from motet.core.nn.ctc import TranscriptTooLongError, ctc_greedy_decode, ctc_los
 from motet.core.nn.ecapa import EcapaTdnn
 from motet.core.nn.enhancement import Discriminator, MaskEnhancer, si_snr
 from motet.core.nn.features import Fbank, GlobalNorm, UtteranceNorm
+from motet.core.nn.kaldi import KaldiFbank
 from motet.core.nn.lengths import check_lengths, length_mask, mean_over_time, zero_padding
 from motet.core.nn.margin import AngularMargin
 from motet.core.nn.noises import AddVariedNoise
@@ -36,6 +37,7 @@ __all__ = [
     "FrequencyWarp",
     "Gain",
     "GlobalNorm",
+    "KaldiFbank",
     "MaskEnhancer",
     "Output",
     "RandomCrop",

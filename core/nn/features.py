@@ -1,5 +1,7 @@
 """Filter banks and their normalization."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -100,6 +102,15 @@ class GlobalNorm(nn.Module):
         if self.training:
             self._observe(x.detach().float(), length_mask(x, lengths))
         return zero_padding((x - self.mean) * (self.variance + EPSILON).rsqrt(), lengths), lengths
+
+    def fit(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Settle at the statistics of these `(x, lengths)`, unless it has seen frames before."""
+        if self.frames:
+            return
+        for x, lengths in batches:
+            self._observe(x.detach().float(), length_mask(x, lengths))
+        if self.frames:
+            self.frames.fill_(self.max_frames)
 
     def _observe(self, x: Tensor, mask: Tensor) -> None:
         mask = mask & (self.frames < self.max_frames)

@@ -8,6 +8,7 @@ WAVES, FEATURES = (), (20,)
 MODULES = {
     "fbank": (lambda: nn.Fbank(8000, 20), WAVES),
     "raw fbank": (lambda: nn.Fbank(22050, 20, normalize=False), WAVES),
+    "kaldi": (lambda: nn.KaldiFbank(8000, 20, normalize=False), WAVES),
     "utterance norm": (nn.UtteranceNorm, FEATURES),
     "global norm": (lambda: nn.GlobalNorm(20), FEATURES),
     "conformer": (lambda: nn.Conformer(20, 16, 2, 2, dropout=0), FEATURES),
