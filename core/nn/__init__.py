@@ -20,6 +20,7 @@ from motet.core.nn.noises import AddVariedNoise
 from motet.core.nn.output import Output
 from motet.core.nn.pooling import AttentivePooling
 from motet.core.nn.spectral import FrequencyWarp, SpecAugment, TimeStretch
+from motet.core.nn.streaming import StreamingConformer
 
 __all__ = [
     "AddNoise",
@@ -44,6 +45,7 @@ __all__ = [
     "SpecAugment",
     "SpeechBrainAdapter",
     "SpeedPerturb",
+    "StreamingConformer",
     "TimeStretch",
     "TranscriptTooLongError",
     "UtteranceNorm",

@@ -10,12 +10,32 @@ from motet.core.nn.lengths import length_mask
 from motet.utils.errors import InputError
 
 
+class ConformerBlock(nn.Module):
+    """Attention and a convolution, between two halves of a feed-forward layer."""
+
+    def __init__(self, size: int, heads: int, d_ffn: int, kernel_size: int, dropout: float) -> None:
+        super().__init__()
+        self.first_half = _feed_forward(size, d_ffn, dropout)
+        self.attention = _Attention(size, heads, dropout)
+        self.convolution = GatedConvolution(size, kernel_size, dropout)
+        self.second_half = _feed_forward(size, d_ffn, dropout)
+        self.norm = nn.LayerNorm(size)
+
+    def forward(self, x: Tensor, mask: Tensor, visible: Tensor, rotation: Tensor) -> Tensor:
+        x = x.add(self.first_half(x), alpha=0.5)
+        x = x + self.attention(x, visible, rotation)
+        x = x + self.convolution(x, mask)
+        return self.norm(x.add(self.second_half(x), alpha=0.5))
+
+
 class Conformer(nn.Module):
     """Features `[batch, frames, input_size]` to `[batch, frames / subsampling, d_model]`.
 
     `d_ffn` is four times `d_model` unless given. Dropout acts on each branch's output and inside
     the feed-forward layers, but not on attention weights, which would rule out fused attention.
     """
+
+    _block_class = ConformerBlock
 
     def __init__(
         self,
@@ -36,7 +56,7 @@ class Conformer(nn.Module):
         self.subsampling = Subsampling(input_size, d_model, subsampling, subsampling_channels)
         self.dropout = Dropout(dropout)
         self.blocks = nn.ModuleList(
-            _Block(d_model, num_heads, d_ffn or 4 * d_model, kernel_size, dropout)
+            self._block_class(d_model, num_heads, d_ffn or 4 * d_model, kernel_size, dropout)
             for _ in range(num_layers)
         )
 
@@ -46,26 +66,13 @@ class Conformer(nn.Module):
         mask = length_mask(x, lengths).to(x.dtype)
         # An empty utterance attends to its first frame, since attending to nothing can give NaN.
         visible = length_mask(x, lengths.clamp(min=1))[:, None].mT
-        rotation = _rotation(x.shape[1], self.head_size, x.device)
+        rotation = self._positions(x.shape[1], x.device)
         for block in self.blocks:
             x = block(x, mask, visible, rotation)
         return x * mask, lengths
 
-
-class _Block(nn.Module):
-    def __init__(self, size: int, heads: int, d_ffn: int, kernel_size: int, dropout: float) -> None:
-        super().__init__()
-        self.first_half = _feed_forward(size, d_ffn, dropout)
-        self.attention = _Attention(size, heads, dropout)
-        self.convolution = GatedConvolution(size, kernel_size, dropout)
-        self.second_half = _feed_forward(size, d_ffn, dropout)
-        self.norm = nn.LayerNorm(size)
-
-    def forward(self, x: Tensor, mask: Tensor, visible: Tensor, rotation: Tensor) -> Tensor:
-        x = x.add(self.first_half(x), alpha=0.5)
-        x = x + self.attention(x, visible, rotation)
-        x = x + self.convolution(x, mask)
-        return self.norm(x.add(self.second_half(x), alpha=0.5))
+    def _positions(self, frames: int, device: torch.device) -> Tensor:
+        return _rotation(frames, self.head_size, device)
 
 
 def _feed_forward(size: int, hidden: int, dropout: float) -> nn.Module:
@@ -89,10 +96,19 @@ class _Attention(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, visible: Tensor, rotation: Tensor) -> Tensor:
-        query, key, value = (
-            self.project_in(self.norm(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
-        )
-        query, key = (_rotate(part, rotation).transpose(1, 2) for part in (query, key))
+        query, key, value = self.project(x).unbind(2)
+        return self.attend(query, key, value, visible, rotation)
+
+    def project(self, x: Tensor) -> Tensor:
+        """Queries, keys and values, as `[batch, frames, 3, heads, head_size]`."""
+        return self.project_in(self.norm(x)).unflatten(2, (3, self.heads, -1))
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor, rotation: Tensor
+    ) -> Tensor:
+        """The keys may begin earlier than the queries, and end with them."""
+        query = _rotate(query, rotation[:, key.shape[1] - query.shape[1] :]).transpose(1, 2)
+        key = _rotate(key, rotation).transpose(1, 2)
         y = F.scaled_dot_product_attention(query, key, value.transpose(1, 2), visible)
         return self.dropout(self.project_out(y.transpose(1, 2).flatten(2)))
 

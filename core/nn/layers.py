@@ -127,6 +127,11 @@ class DepthwiseConv(nn.Conv2d):
         y = super().forward(image).permute(0, 2, 3, 1).flatten(0, 2)
         return y[: len(rows)].view_as(spaced)[:, : x.shape[1]]
 
+    def unpadded(self, x: Tensor) -> Tensor:
+        """Only the outputs whose kernel lies wholly within `x`."""
+        half = self.kernel_size[0] // 2
+        return self(x)[:, half : x.shape[1] - half]
+
 
 class Subsampling(nn.Module):
     """Two convolutions over time and frequency, which leave one frame for every `factor`."""
@@ -138,7 +143,8 @@ class Subsampling(nn.Module):
         # What the strides leave of the factor is made up by stacking frames.
         self.input_size, self.factor, self.stride = input_size, factor, math.gcd(factor, 4)
         first = math.gcd(factor, 2)
-        self.reach = 1 + first
+        self.reach = 1 + first  # Input frames that the convolutions see before an output's own.
+        self.lookahead = self.reach + 1 - self.stride  # And after them.
         self.convolutions = nn.Sequential(
             nn.Conv2d(1, channels, (3, 5), (first, 2), padding=(0, 2)),
             nn.ReLU(inplace=True),
@@ -165,6 +171,11 @@ class Subsampling(nn.Module):
         y = y[: len(rows) // self.stride].unflatten(0, (len(x), -1))
         stacked = y[:, : frames * self.factor // self.stride].reshape(len(x), frames, -1)
         return self.projection(stacked), (lengths + self.factor - 1) // self.factor
+
+    def unpadded(self, x: Tensor) -> Tensor:
+        """The outputs for an `x` that begins `reach` frames early and ends `lookahead` late."""
+        y = self.convolutions(x[:, None]).permute(0, 2, 3, 1)
+        return self.projection(y.reshape(x.shape[0], -1, self.projection.in_features))
 
 
 def _end_to_end(rows: Tensor, spare: int = 0) -> Tensor:

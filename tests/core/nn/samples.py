@@ -12,6 +12,12 @@ MODULES = {
     "utterance norm": (nn.UtteranceNorm, FEATURES),
     "global norm": (lambda: nn.GlobalNorm(20), FEATURES),
     "conformer": (lambda: nn.Conformer(20, 16, 2, 2, dropout=0), FEATURES),
+    "streaming": (
+        lambda: nn.StreamingConformer(
+            20, 16, 2, 2, dropout=0, chunk_ms=80, training_chunk_ms=[80], left_context_ms=120
+        ),
+        FEATURES,
+    ),
     "odd heads": (lambda: nn.Conformer(20, 15, 1, 3, dropout=0, subsampling=2), FEATURES),
     **{
         f"convolutions by {factor}": (

@@ -70,7 +70,7 @@ def test_a_gpu_agrees_and_never_makes_the_host_wait(make, shape):
     torch.testing.assert_close(result.cpu(), module(x, lengths)[0], atol=1e-2, rtol=1e-2)
 
 
-@pytest.mark.parametrize("name", ["conformer", "convolutions by 4"])
+@pytest.mark.parametrize("name", ["conformer", "streaming", "convolutions by 4"])
 @pytest.mark.parametrize("bf16", [False, True])
 def test_every_weight_gets_a_finite_gradient_whatever_the_padding_holds(name, bf16):
     encoder, (x, lengths) = MODULES[name][0](), batch_of(FEATURES)
