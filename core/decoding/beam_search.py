@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from motet.core.decoding.hotword_search import HotwordSearch
+from motet.core.decoding.hotwords import Hotwords
 from motet.core.decoding.lexicon import IMPOSSIBLE, Lexicon, Tokenizer
 from motet.core.metrics.base import plain
 from motet.utils.errors import InputError
@@ -17,6 +19,8 @@ from motet.utils.files import PathLike
 
 # A hypothesis this far below the best, in nats, is dropped even if the beam has room.
 BEAM_WIDTH = 30.0
+# Hotwords count as part of the language model, so its weight can't be quite zero.
+LEAST_SCALE = 1e-4
 
 
 class BeamSearch:
@@ -50,8 +54,11 @@ class BeamSearch:
             self.words = [str(word) for word in words]
         self.beam_size, self.lm_weight, self.word_score = beam_size, lm_weight, word_score
         self._lexicon: Lexicon | None = None
+        self._lexicon_for: object = None
 
-    def __call__(self, log_probs: Any, lengths: Any, tokenizer: Tokenizer) -> list[str]:
+    def __call__(
+        self, log_probs: Any, lengths: Any, tokenizer: Tokenizer, hotwords: Hotwords | None = None
+    ) -> list[str]:
         """Decode `[batch, frames, tokens]` log-probabilities, given each row's count of frames."""
         scores, frames = np.asarray(plain(log_probs), np.float32), np.asarray(plain(lengths))
         _check_batch(scores, frames, tokenizer)
@@ -59,23 +66,32 @@ class BeamSearch:
         scores = np.fmax(scores[:, :, : len(tokenizer)], IMPOSSIBLE)
         rows = [row[:length] for row, length in zip(scores, frames, strict=True)]
         if self.language_model is None and self.words is None:
-            return [self._any_tokens(row, tokenizer) for row in rows]
-        if self._lexicon is None or self._lexicon.tokenizer is not tokenizer:
-            self._lexicon = Lexicon(self.language_model, self.words, tokenizer)
-        return [self._listed_words(row, self._lexicon) for row in rows]
+            return [self._any_tokens(row, tokenizer, hotwords) for row in rows]
+        scale = self.lm_weight * math.log(10)  # KenLM's logarithms are decimal.
+        scale = scale or (LEAST_SCALE if hotwords else 0.0)
+        wanted = tokenizer, hotwords, hotwords and scale
+        if self._lexicon is None or self._lexicon_for != wanted:
+            self._lexicon = Lexicon(self.language_model, self.words, tokenizer, hotwords, scale)
+            self._lexicon_for = wanted
+        return [self._listed_words(row, self._lexicon, scale) for row in rows]
 
-    def _listed_words(self, scores: np.ndarray, lexicon: Lexicon) -> str:
+    def _listed_words(self, scores: np.ndarray, lexicon: Lexicon, scale: float) -> str:
         from flashlight.lib.text.decoder import LexiconDecoder, LexiconDecoderOptions
 
         options = LexiconDecoderOptions(
-            word_score=self.word_score, unk_score=-math.inf, **self._options(scores)
+            lm_weight=scale,
+            word_score=self.word_score,
+            unk_score=-math.inf,
+            **self._options(scores),
         )
         specials = lexicon.silence, lexicon.tokenizer.blank_id, len(lexicon.words)
         decoder = LexiconDecoder(options, lexicon.trie, lexicon.model, *specials, [], False)
         best = _best(decoder, lexicon.emissions(scores))
         return " ".join(lexicon.words[word] for word in best.words if word >= 0)
 
-    def _any_tokens(self, scores: np.ndarray, tokenizer: Tokenizer) -> str:
+    def _any_tokens(
+        self, scores: np.ndarray, tokenizer: Tokenizer, hotwords: Hotwords | None
+    ) -> str:
         from flashlight.lib.text.decoder import (
             LexiconFreeDecoder,
             LexiconFreeDecoderOptions,
@@ -83,9 +99,13 @@ class BeamSearch:
         )
 
         blank = tokenizer.blank_id
-        options = LexiconFreeDecoderOptions(**self._options(scores))
-        best = _best(LexiconFreeDecoder(options, ZeroLM(), blank, blank, []), scores)
-        return tokenizer.decode([token for token, _ in groupby(best.tokens) if token != blank])
+        if hotwords:
+            search = HotwordSearch(hotwords, blank, self.beam_size)
+            path = search.feed(scores) + search.rest()
+        else:
+            options = LexiconFreeDecoderOptions(lm_weight=0.0, **self._options(scores))
+            path = _best(LexiconFreeDecoder(options, ZeroLM(), blank, blank, []), scores).tokens
+        return tokenizer.decode([token for token, _ in groupby(path) if token != blank])
 
     def _options(self, scores: np.ndarray) -> dict[str, Any]:
         from flashlight.lib.text.decoder import CriterionType
@@ -94,7 +114,6 @@ class BeamSearch:
             "beam_size": self.beam_size,
             "beam_size_token": min(max(self.beam_size, 50), scores.shape[1] + 1),
             "beam_threshold": BEAM_WIDTH,
-            "lm_weight": self.lm_weight * math.log(10),  # KenLM's logarithms are decimal.
             "sil_score": 0.0,
             "log_add": True,
             "criterion_type": CriterionType.CTC,

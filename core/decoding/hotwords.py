@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol
 import regex
 
 from motet.core.decoding.phrases import fold, read_phrases, spell_phrases
-from motet.core.text.scripts import UNSPACED
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
@@ -73,11 +72,11 @@ class Hotwords:
             " " if id == tokenizer.blank_id or regex.fullmatch(r"[<⟨\[].+[>⟩\]]", piece) else piece
             for id, piece in enumerate(tokenizer.pieces)
         ]
-        self.phrases = spell_phrases(phrases, set("".join(pieces)), source)
+        self.phrases = spell_phrases(phrases, pieces, source)
         self._texts = list(map(fold, pieces))
-        self._whole = {_with_boundaries(fold(phrase)) for phrase in self.phrases}
+        # The spaces around a hotword keep it from matching inside a longer word.
+        self._whole = {f" {' '.join(fold(phrase).split())} " for phrase in self.phrases}
         self._beginnings = {text[:end] for text in self._whole for end in range(len(text) + 1)}
-        self._beginnings.add(self.start.text)
         self._read = functools.lru_cache(CACHED_STEPS)(self._read_letters)
 
     def step(self, state: Match, token: int) -> tuple[Match, float]:
@@ -91,7 +90,11 @@ class Hotwords:
     def finish(self, state: Match) -> float:
         """What to add if the text ends here. It takes back the bonus of a hotword left open."""
         state, bonus = self._read(state, " ")
-        return bonus - self.weight * _letters_not_kept(state.text, state.kept)
+        return bonus - self.at_stake(state)
+
+    def at_stake(self, state: Match) -> float:
+        """The part of a hypothesis's bonus that it loses if its open hotword breaks off."""
+        return self.weight * _letters_not_kept(state.text, state.kept)
 
     def _read_letters(self, state: Match, letters: str) -> tuple[Match, float]:
         (text, kept), gained = state, 0
@@ -109,12 +112,6 @@ class Hotwords:
         return Match(text, kept), self.weight * gained
 
 
+@functools.lru_cache(CACHED_STEPS)
 def _letters_not_kept(text: str, kept: int) -> int:
     return sum(letter != " " and not kept >> index & 1 for index, letter in enumerate(text))
-
-
-def _with_boundaries(text: str) -> str:
-    """Spaces keep a hotword from matching inside a longer word, in the scripts that have them."""
-    before = " " * (not regex.match(UNSPACED, text))
-    after = " " * (not regex.search(rf"{UNSPACED}\p{{M}}*$", text))
-    return before + text + after

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from motet.core.decoding.arpa import MARKERS, UNKNOWN
+from motet.core.decoding.biased_model import with_hotwords
+from motet.core.decoding.hotwords import Hotwords
 from motet.core.decoding.language_model import opened
 from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError
@@ -34,8 +36,14 @@ class Lexicon:
     """A language model, and a tree of its words as one tokenizer spells them."""
 
     def __init__(
-        self, path: Path | None, words: Path | list[str] | None, tokenizer: Tokenizer
+        self,
+        path: Path | None,
+        words: Path | list[str] | None,
+        tokenizer: Tokenizer,
+        hotwords: Hotwords | None = None,
+        scale: float = 1.0,
     ) -> None:
+        """Hotwords join the words. The decoder will multiply the model's scores by `scale`."""
         from flashlight.lib.text.decoder import SmearingMode, Trie, ZeroLM
 
         for setting, given in ("language_model", path), ("words", words):
@@ -48,8 +56,13 @@ class Lexicon:
                 spellings = _spell(_read_word_list(words), tokenizer, words)
             else:
                 spellings = _spell(words or [], tokenizer, "BeamSearch's `words`")
+            hot = " ".join(hotwords.phrases).split() if hotwords else []
+            if added := set(hot) - spellings.keys():
+                spellings |= _spell(added, tokenizer, "The hotwords")
             self.words = list(spellings)
             self.model = file.load([*self.words, UNKNOWN]) if file else ZeroLM()
+        if hotwords:
+            self.model = with_hotwords(self.model, self.words, added, hotwords, scale)
 
         self.tokenizer = tokenizer
         separator = _separator_of(tokenizer, self.words[0])

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import regex
 
-from motet.core.text.normalization import APOSTROPHES, NEEDLESS_SPACE, SILENT
+from motet.core.text.normalization import APOSTROPHES, SILENT
+from motet.core.text.scripts import UNSPACED
 from motet.core.text.tokenizer import WORD_START
 from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 # Punctuation separates words, except for the apostrophe and the signs that are spoken.
 BOUNDARY = regex.compile(rf"(?V1)[[\p{{P}}\s{WORD_START}]--['&#@%]]")
+UNSPACED_LETTER = regex.compile(UNSPACED)
 QUOTES = regex.compile(r"(?<!\w)'([^']+)'(?!\w)")
 COMMENT = regex.compile(r"(^|\s)#.*")
 LIST_MARK = regex.compile(r"^\s*\d+[.)]\s")
@@ -26,10 +28,12 @@ NUMBER = regex.compile(r"""[\s"]*[-+]?[\d.]+[\s"]*""")
 def fold(text: str) -> str:
     """The form in which text is matched: without case, and with a space for each boundary.
 
-    It works letter by letter, so a word's pieces fold to what the word folds to.
+    It works letter by letter, so a word's pieces fold to what the word folds to. In a script
+    without spaces, a word may begin at any letter.
     """
     text = unicodedata.normalize("NFKD", APOSTROPHES.sub("'", text)).casefold()
-    return BOUNDARY.sub(" ", text.replace("i\N{COMBINING DOT ABOVE}", "i"))
+    text = BOUNDARY.sub(" ", text.replace("i\N{COMBINING DOT ABOVE}", "i"))
+    return UNSPACED_LETTER.sub(r" \g<0> ", text)
 
 
 def read_phrases(path: Path) -> list[str]:
@@ -59,8 +63,9 @@ def read_phrases(path: Path) -> list[str]:
     return phrases
 
 
-def spell_phrases(phrases: Iterable[str], letters: set[str], source: object) -> list[str]:
-    """Each phrase in the given letters. Warns of those that lose an accent or can't be written."""
+def spell_phrases(phrases: Iterable[str], pieces: Iterable[str], source: object) -> list[str]:
+    """Each phrase in the model's pieces. Warns of those that lose a mark or can't be written."""
+    units = {" ", *(piece.strip(WORD_START) for piece in pieces)}
     spellings: dict[str, None] = {}
     plainer, lost, lacking = [], [], set()
     for phrase in phrases:
@@ -68,10 +73,15 @@ def spell_phrases(phrases: Iterable[str], letters: set[str], source: object) -> 
             raise InputError(f"{source} holds {phrase!r:.30}, which is not text.")
         if not (text := _words_of(phrase)):
             continue
-        spelled = [_spell_letter(letter, letters) for letter in text]
+        parts = [
+            part
+            for word in regex.split("( )", text)
+            for part in ([word] if units.intersection(_cases(word)) else word)
+        ]
+        spelled = [_spell(part, units) for part in parts]
         if None in spelled:
             lost.append(repr(phrase.strip()[:40]))
-            lacking |= {letter for letter, form in zip(text, spelled, strict=True) if form is None}
+            lacking |= {part for part, form in zip(parts, spelled, strict=True) if form is None}
             continue
         spelling = "".join(filter(None, spelled))
         if fold(spelling) != fold(text):
@@ -95,18 +105,19 @@ def spell_phrases(phrases: Iterable[str], letters: set[str], source: object) -> 
 def _words_of(phrase: str) -> str:
     text = QUOTES.sub(r"\1", APOSTROPHES.sub("'", SILENT.sub("", phrase)))
     text = BOUNDARY.sub(" ", unicodedata.normalize("NFC", text.replace("\u200b", "")))
-    return NEEDLESS_SPACE.sub("", " ".join(text.split()))
+    return " ".join(text.split())
 
 
-def _spell_letter(letter: str, letters: set[str]) -> str | None:
-    """The letter itself, or in the other case, or in parts, or at last without its marks."""
-    parts = unicodedata.normalize("NFKD", letter)
+def _spell(text: str, units: set[str]) -> str | None:
+    """A letter or word as it is, or in another case, or in parts, or at last without its marks."""
+    parts = unicodedata.normalize("NFKD", text)
     bare = regex.sub(r"[\u0300-\u036f']", "", parts)
-    for form in letter, parts, bare:
-        for cased in form, form.lower(), form.upper(), form.casefold():
-            if letter == " " or letters.issuperset(cased):
-                return cased
-    return None
+    forms = (cased for form in (text, parts, bare) for cased in _cases(form))
+    return next((form for form in forms if form in units or units.issuperset(form)), None)
+
+
+def _cases(text: str) -> tuple[str, ...]:
+    return text, text.lower(), text.upper(), text.casefold()
 
 
 def _some(examples: list[str]) -> str:
