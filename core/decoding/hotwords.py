@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -63,6 +63,8 @@ class Hotwords:
         """`phrases` is a list, or a file with one on each line."""
         if not isinstance(weight, int | float) or not 0 < weight < math.inf:
             raise InputError(f"The hotword weight must be a number above 0, not {weight!r}.")
+        if isinstance(phrases, Mapping):
+            raise InputError("Hotwords are a list or a file. One weight holds for them all.")
         self.weight = float(weight)
         source: object = "The list of hotwords"
         if isinstance(phrases, str | os.PathLike):

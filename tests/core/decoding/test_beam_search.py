@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from motet.core.decoding import BeamSearch, write_arpa
+from motet.core.decoding.hotwords import Hotwords
 from motet.core.text import SentencePiece
 from motet.utils.encoding import default_encoding
 from motet.utils.errors import InputError
@@ -17,6 +18,7 @@ class Letters:
     """Like wav2vec2's tokenizer, with a token between words."""
 
     alphabet = "_ acehilst"
+    pieces = tuple(alphabet.replace(" ", "▁"))
     blank_id = 0
 
     def encode(self, text):
@@ -64,8 +66,9 @@ def between(likelier, other):
     return (0.55 * spoken(likelier, Letters()).exp() + 0.45 * spoken(other, Letters()).exp()).log()
 
 
-def decode(search, log_probs):
-    return search(log_probs[None], torch.tensor([len(log_probs)]), Letters())[0]
+def decode(search, log_probs, hotwords=None):
+    hotwords = hotwords and Hotwords(hotwords, Letters(), 2)
+    return search(log_probs[None], torch.tensor([len(log_probs)]), Letters(), hotwords)[0]
 
 
 @pytest.mark.parametrize("hold", [1, 4])
@@ -85,6 +88,20 @@ def test_the_language_model_decides_a_close_call(arpa):
     packed = arpa.with_suffix(".gz")
     packed.write_bytes(gzip.compress(arpa.read_bytes()))
     assert decode(BeamSearch(packed), log_probs) == "the cat sat"
+
+
+@pytest.mark.parametrize("lm_weight", [0, 0.5])
+def test_hotwords_join_the_language_model(arpa, lm_weight):
+    search, log_probs = BeamSearch(arpa, lm_weight=lm_weight), between("the cat", "the hat")
+    assert decode(search, log_probs, ["The Hat"]) == "the hat"
+    assert decode(search, log_probs, ["hat still"]) == decode(search, log_probs) == "the cat"
+    unknown = between("the cats sat", "the tish sat")
+    assert decode(search, unknown, ["Tish"]) == "the tish sat"
+
+
+def test_hotwords_without_a_language_model():
+    for search in BeamSearch(), BeamSearch(words=["a", "cat"]):
+        assert decode(search, between("a cat", "a hat"), ["hat"]) == "a hat"
 
 
 PREFACE = "By a toolkit. The layout:\n\\data\\\nngram 1=nr\n\n\\1-grams:\np word\n\\end\\\n\n"
