@@ -21,6 +21,8 @@ from motet.core.nn.output import Output
 from motet.core.nn.pooling import AttentivePooling
 from motet.core.nn.spectral import FrequencyWarp, SpecAugment, TimeStretch
 from motet.core.nn.streaming import StreamingConformer
+from motet.core.nn.transducer.loss import transducer_loss
+from motet.core.nn.transducer.modules import Joiner, StatelessPredictor
 
 __all__ = [
     "AddNoise",
@@ -38,6 +40,7 @@ __all__ = [
     "FrequencyWarp",
     "Gain",
     "GlobalNorm",
+    "Joiner",
     "KaldiFbank",
     "MaskEnhancer",
     "Output",
@@ -45,6 +48,7 @@ __all__ = [
     "SpecAugment",
     "SpeechBrainAdapter",
     "SpeedPerturb",
+    "StatelessPredictor",
     "StreamingConformer",
     "TimeStretch",
     "TranscriptTooLongError",
@@ -57,5 +61,6 @@ __all__ = [
     "run_chain",
     "run_on_utterance",
     "si_snr",
+    "transducer_loss",
     "zero_padding",
 ]

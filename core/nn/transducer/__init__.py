@@ -1,0 +1,1 @@
+"""A transducer's predictor, its joiner and its loss."""
