@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from motet.core.inference.folder import Description
-from motet.core.inference.loading import model_class
+from motet.core.inference.model import Model
+from motet.core.inference.task_names import is_class_name, model_class
 
 
 def model_card(description: Description, parameters: int, needs_trust: bool) -> str:
-    kind = model_class(description.task)
+    # `motet export` writes cards too, and imports no user's code.
+    kind = Model if is_class_name(description.task) else model_class(description.task)
     trust = ", trust_code=True" if needs_trust else ""
     lines = [
         *("---", "library_name: motet", f"pipeline_tag: {kind.hub_tag}", "---", ""),

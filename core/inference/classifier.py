@@ -10,6 +10,7 @@ from torch import Tensor
 
 from motet.core.inference.model import Model, one_or_many
 from motet.core.inference.recording import Audio, is_one
+from motet.core.nn.chain import run_chain
 from motet.core.nn.pooling import pooled
 from motet.utils.errors import InputError
 
@@ -125,7 +126,10 @@ class Classifier(Model):
                 yield torch.stack([chunk.result for chunk in chunks]).mean(0)
 
     def _embeddings(self, signals: list[Tensor]) -> Tensor:
-        return pooled(*self._run(signals, self.chain[:-1]))
+        return self._embed(*self._pad(signals))
+
+    def _embed(self, wavs: Tensor, lengths: Tensor) -> Tensor:
+        return pooled(*run_chain([self.modules[name] for name in self.chain[:-1]], wavs, lengths))
 
     def _probabilities(self, signals: list[Tensor]) -> Tensor:
         logits = self.modules[self.chain[-1]](self._embeddings(signals))

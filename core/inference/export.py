@@ -26,9 +26,11 @@ from motet.core.inference.folder import (
     WEIGHTS,
     Description,
 )
-from motet.core.inference.loading import build_modules, check_description, model_class
+from motet.core.inference.loading import build_modules, check_description
+from motet.core.inference.model import Model
 from motet.core.inference.replacing import new_model_folder
-from motet.core.inference.safety import UntrustedError, check_untrusted
+from motet.core.inference.safety import UntrustedError, check_untrusted, check_untrusted_task
+from motet.core.inference.task_names import Task, model_class, source_of, task_name
 from motet.core.inference.weights import first_difference, save_weights
 from motet.core.nn.chain import takes_lengths
 from motet.core.runs.contents import has_checkpoints
@@ -44,7 +46,7 @@ logger = logging.getLogger(__name__)
 def export_model(
     folder: PathLike,
     *,
-    task: str,
+    task: Task,
     modules: Mapping[str, nn.Module] | nn.ModuleDict,
     sample_rate: int,
     recipe: Recipe | None = None,
@@ -56,26 +58,28 @@ def export_model(
 ) -> None:
     """Write a folder that `load_model` opens. Every rank calls it, and each disk gets one.
 
-    `chain` names the modules that turn audio into the task's output, in order: by default, all.
-    `recipe` is `hparams["recipe"]`, which says how they were built. Without `weights`, the folder
-    is a draft for `motet export` to complete from a checkpoint.
+    `task` is a name, or a subclass of `Model`. `chain` names the modules that encode audio, in
+    order: by default, all that have no role. `recipe` is `hparams["recipe"]`, which says how they
+    were built. Without `weights`, the folder is a draft for `motet export` to complete from a
+    checkpoint.
     """
     target, parts, extras = Path(folder), nn.ModuleDict(dict(modules.items())), assets or {}
     if RunFolder.active and RunFolder.active.is_only_scored and RunFolder.covers(target):
         if weights:
             logger.info("--test_only leaves %s as it is. `motet export` writes a model.", target)
         return
+    model = model_class(task)
     description = Description(
-        task,
+        task_name(task),
         int(sample_rate),
-        list(parts if chain is None else chain),
+        model.chain_of(parts) if chain is None else list(chain),
         list(extras),
         as_json(settings or {}, "settings"),
         as_json(scores or {}, "scores"),
         version("motet"),
         trained_with=module_settings(comparable_settings(recipe.settings, None)) if recipe else {},
     )
-    check_description(description, list(parts), "The model to export")
+    check_description(model, description, list(parts), "The model to export")
     for name, value in extras.items():
         if not isinstance(value, kind := asset(name).kind):
             options: Sequence[Any] = get_args(kind) or [kind]
@@ -83,7 +87,7 @@ def export_model(
             raise InputError(f"The asset '{name}' must be a {kinds}, not {value!r:.60}.")
     last = description.chain[-1]
     last_kind: type = type(parts[last])
-    if "labels" in model_class(task).required_assets and takes_lengths(last_kind):
+    if "labels" in model.required_assets and takes_lengths(last_kind):
         raise InputError(
             f"A classifier's last module gets one embedding for each recording, but '{last}' "
             "takes lengths. Split it into an encoder and an output layer."
@@ -94,7 +98,7 @@ def export_model(
         with new_model_folder(target) as fresh:
             write_text(fresh / MODULES, blueprint.text)
             write_json(fresh / DESCRIPTION, asdict(description))
-            for file in blueprint.own_code():
+            for file in {*blueprint.own_code(), *_own_code_of(model)}:
                 shutil.copyfile(file, fresh / file.name)
             for name, value in extras.items():
                 asset(name).save(value, fresh)
@@ -118,6 +122,12 @@ def complete(folder: Path, description: Description, state: Mapping[str, Tensor]
     write_json(folder / DESCRIPTION, asdict(description))
     size = sum({tensor.data_ptr(): tensor.numel() for tensor in state.values()}.values())
     write_text(folder / CARD, model_card(description, size, needs_trust(folder)))
+
+
+def _own_code_of(model: type[Model]) -> list[Path]:
+    """The user's single-file Python modules that hold the task's class and its bases."""
+    files = {task_name(kind): source_of(kind) for kind in model.mro() if issubclass(kind, Model)}
+    return [file for name, file in files.items() if name.startswith(f"{file.stem}:")]
 
 
 def _keep_other_draft(draft: Path, new: Path) -> None:
@@ -148,6 +158,7 @@ def _check_rebuilds(blueprint: Blueprint, modules: nn.ModuleDict) -> None:
 def needs_trust(folder: Path) -> bool:
     try:
         check_untrusted(Document.read(folder / MODULES).root)
+        check_untrusted_task(Description.read(folder).task)
     except UntrustedError:
         return True
     return False

@@ -1,7 +1,6 @@
 """From a model folder to an object that takes audio."""
 
 import logging
-import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,8 +15,8 @@ from motet.core.config.recipe import Recipe
 from motet.core.config.run_options import parse_option
 from motet.core.inference.assets import asset
 from motet.core.inference.folder import MODULES, WEIGHTS, Description, file_in, find_model
-from motet.core.inference.model import Model
-from motet.core.inference.safety import check_links, check_untrusted
+from motet.core.inference.safety import check_links, check_untrusted, check_untrusted_task
+from motet.core.inference.task_names import Task, model_class
 from motet.core.inference.weights import load_weights
 from motet.utils.distributed.devices import find_device
 from motet.utils.errors import InputError, did_you_mean
@@ -25,13 +24,6 @@ from motet.utils.files import PathLike
 
 logger = logging.getLogger(__name__)
 
-TASKS = {
-    "classification": "motet.core.inference.classifier:Classifier",
-    "verification": "motet.core.inference.classifier:Verifier",
-    "enhancement": "motet.core.inference.enhancer:Enhancer",
-    "ctc": "motet.core.inference.ctc:CTCRecognizer",
-    "seq2seq": "motet.core.inference.seq2seq:Seq2SeqRecognizer",
-}
 SAMPLE_RATES = range(1000, 768_001)
 
 
@@ -51,28 +43,26 @@ def load_model(
     document = Document.read(file_in(folder, MODULES))
     if not trust_code:
         check_untrusted(document.root)
-    check_description(description, list(document.root.entries), f"The model {folder}")
-    weights = file_in(folder, WEIGHTS)
+        check_untrusted_task(description.task)
     # Drawing the initial weights should not move the caller's random numbers.
     with _importable(folder) if trust_code else nullcontext(), torch.random.fork_rng(devices=[]):
+        kind = model_class(description.task)
+        check_description(kind, description, list(document.root.entries), f"The model {folder}")
+        weights = file_in(folder, WEIGHTS)
         modules = build_modules(document, folder / MODULES)
     load_weights(modules, weights)
     assets = {name: asset(name).load(folder) for name in description.assets}
-    return model_class(description.task)(description, modules.eval().to(place), assets, place)
+    return kind(description, modules.eval().to(place), assets, place)
 
 
-def model_class(task: str) -> type[Model]:
-    if task not in TASKS:
-        hint = did_you_mean(task, TASKS) or f" It knows: {', '.join(TASKS)}."
-        raise InputError(f"This Motet doesn't know the task '{task}'.{hint}")
-    return pkgutil.resolve_name(TASKS[task])
-
-
-def check_description(description: Description, modules: Sequence[str], subject: str) -> None:
-    for name in model_class(description.task).required_assets:
+def check_description(
+    task: Task, description: Description, modules: Sequence[str], subject: str
+) -> None:
+    kind = model_class(task)
+    for name in kind.required_assets:
         if name not in description.assets:
             raise InputError(f"{subject} lacks the asset '{name}', which its task needs.")
-    for name in description.chain:
+    for name in (*description.chain, *kind.roles):
         if name not in modules:
             raise InputError(f"{subject} has no module '{name}'.{did_you_mean(name, modules)}")
     if description.sample_rate not in SAMPLE_RATES:

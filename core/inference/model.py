@@ -1,4 +1,4 @@
-"""What all exported models share: taking audio, batching it by length, and running modules."""
+"""A task as one model, which training, inference and export share."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from motet.core.data import DynamicItemDataset, PaddedBatch
 from motet.core.inference.folder import Description
 from motet.core.inference.recording import Audio, Recording, is_one
 from motet.core.nn.chain import run_chain
@@ -32,17 +33,27 @@ class Chunk(Generic[T]):
 
 
 class Model:
-    """The base of what `load_model` returns.
+    """A task's modules, with its loss and its decoding.
+
+    A Brain builds one over the modules that it trains, and `load_model` over stored ones. Those
+    named in `roles` are for the task to call. All others are the chain, which `encode` runs.
 
     A recording longer than `chunk_seconds` is cut into overlapping chunks, and a pass through the
     modules holds at most `batch_seconds` of padded audio, or one chunk. Both may be set.
     """
 
+    roles: ClassVar[tuple[str, ...]] = ()
+    optional_roles: ClassVar[tuple[str, ...]] = ()
+    # Keys of the YAML, which become `assets` and `settings`.
     required_assets: ClassVar[tuple[str, ...]] = ()
+    optional_assets: ClassVar[tuple[str, ...]] = ()
+    default_settings: ClassVar[Mapping[str, Any]] = {}
+    # What `score` gives.
+    score_names: ClassVar[tuple[str, ...]] = ()
     # For the model card.
-    title: ClassVar[str]
-    hub_tag: ClassVar[str]
-    example: ClassVar[str]
+    title: ClassVar[str] = "Speech model"
+    hub_tag: ClassVar[str] = "other"
+    example: ClassVar[str] = 'predict("recording.wav")'
 
     def __init__(
         self,
@@ -52,7 +63,8 @@ class Model:
         device: torch.device,
     ) -> None:
         self.task, self.sample_rate = description.task, description.sample_rate
-        self.settings, self.scores = description.settings, description.scores
+        self.settings = {**self.default_settings, **description.settings}
+        self.scores = description.scores
         self.modules, self.chain, self.assets = modules, description.chain, assets
         self.device = device
         self.chunk_seconds: float = self.settings.get("chunk_seconds", CHUNK_SECONDS)
@@ -60,6 +72,47 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {' -> '.join(self.chain)}, on {self.device}>"
+
+    @classmethod
+    def chain_of(cls, names: Iterable[str]) -> list[str]:
+        """Of these modules, the ones that have no role."""
+        return [name for name in names if name not in (*cls.roles, *cls.optional_roles)]
+
+    def add_targets(self, dataset: DynamicItemDataset, training: bool) -> None:
+        """Add the steps that `loss` and `score` need, and set the output keys. `sig` is there."""
+        raise self._lacks("add_targets")
+
+    def encode(self, wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Run the chain on padded waveforms."""
+        return run_chain([self.modules[name] for name in self.chain], wavs, lengths)
+
+    def loss(self, encoded: Tensor, lengths: Tensor, batch: PaddedBatch) -> Tensor:
+        """The mean loss of a batch, from what `encode` gave."""
+        raise self._lacks("loss")
+
+    def decode(self, encoded: Tensor, lengths: Tensor) -> Sequence[Any]:
+        """Each utterance's result, from what `encode` gave: by default, its frames."""
+        return [row[:length] for row, length in zip(encoded, lengths.tolist(), strict=True)]
+
+    def score(self, results: Sequence[Any], batch: PaddedBatch) -> Mapping[str, Any]:
+        """For each of `score_names`, a value for each utterance. A set's score is their mean."""
+        return {}
+
+    def predict(self, audio: Audio | list[Any], sample_rate: int | None = None) -> Any:
+        """`decode`'s result for a path, array or tensor, which is heard whole, or a list of them.
+
+        `sample_rate` is that of arrays and tensors, and the model's own by default.
+        """
+
+        def whole(audio: Audio) -> Any:
+            signal = Recording(audio, self.sample_rate, sample_rate).read()
+            with torch.no_grad():
+                return self.decode(*self._run([signal]))[0]
+
+        return one_or_many(audio, lambda audios: map(whole, audios))
+
+    def _lacks(self, method: str) -> InputError:
+        return InputError(f"The task {type(self).__name__} has no method `{method}`. Write one.")
 
     def _check_limits(self) -> None:
         for name in ("chunk_seconds", "batch_seconds"):
@@ -71,12 +124,8 @@ class Model:
         padded = nn.utils.rnn.pad_sequence(list(signals), batch_first=True).to(self.device)
         return padded, torch.tensor([len(signal) for signal in signals], device=self.device)
 
-    def _run(
-        self, signals: Sequence[Tensor], names: Sequence[str] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Run the chain, or the modules named, on one batch."""
-        modules = [self.modules[name] for name in (self.chain if names is None else names)]
-        return run_chain(modules, *self._pad(signals))
+    def _run(self, signals: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        return self.encode(*self._pad(signals))
 
     def _process(
         self, audios: Iterable[Audio], sample_rate: int | None, work: Work

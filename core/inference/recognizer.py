@@ -1,20 +1,52 @@
 """Speech to text, for any kind of model."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, overload
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, overload
 
+import torch
 from torch import Tensor
 
-from motet.core.inference.model import Chunk, Model, one_or_many
+from motet.core.data import DynamicItemDataset
+from motet.core.decoding.tokens import Token
+from motet.core.inference.model import CHUNK_SECONDS, Chunk, Model, one_or_many
 from motet.core.inference.recording import Audio
 from motet.core.inference.transcript import Transcript, Word, join
+from motet.core.text.tokenizer import WORD_START
 from motet.utils.errors import InputError
 
 
 class Recognizer(Model):
+    """A subclass writes `loss` and `search`."""
+
+    required_assets: ClassVar[tuple[str, ...]] = ("tokenizer",)
+    default_settings: ClassVar[Mapping[str, Any]] = {"chunk_seconds": CHUNK_SECONDS}
     title = "Speech recognizer"
     hub_tag = "automatic-speech-recognition"
     example = 'transcribe("recording.wav")'
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.assets["tokenizer"]
+
+    def add_targets(self, dataset: DynamicItemDataset, training: bool) -> None:
+        tokenizer = self.tokenizer
+
+        def encode(text: str) -> Tensor:
+            return torch.tensor(tokenizer.encode(text), dtype=torch.int64)
+
+        dataset.add_dynamic_item(encode, takes="text", provides="tokens")
+        dataset.set_output_keys(["id", "wav", "sig", "text", "tokens"])
+
+    def search(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[list[Word]]:
+        """Each utterance's tokens or words, timed in frames. A space precedes each new word.
+
+        `greedy` asks for the quickest search, as in validation.
+        """
+        raise self._lacks("search")
+
+    def decode(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[str]:
+        """Each utterance's text."""
+        return [str(Transcript.of(pieces)) for pieces in self.search(encoded, lengths, greedy)]
 
     @overload
     def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcript: ...
@@ -34,15 +66,28 @@ class Recognizer(Model):
         for chunks in self._process(audios, sample_rate, self._recognize):
             yield chunks if isinstance(chunks, InputError) else _joined(chunks)
 
+    def _pieces(self, tokens: Iterable[Token]) -> list[Word]:
+        return [Word(self._text_of(t.id), t.start, t.end, t.probability) for t in tokens]
+
+    def _text_of(self, token: int) -> str:
+        if token == self.tokenizer.unk_id or token >= len(self.tokenizer):
+            return f" {self.tokenizer.decode([token])} "
+        return self.tokenizer.pieces[token].replace(WORD_START, " ")
+
     def _recognize(self, signals: list[Tensor]) -> list[list[Word]]:
-        """Each signal's tokens or words, timed from its start. A space precedes each new word."""
-        raise NotImplementedError
+        """What `search` finds in each signal, timed in seconds."""
+        encoded, lengths = self._run(signals)
+        found = zip(signals, lengths.tolist(), self.search(encoded, lengths), strict=True)
+        return [
+            [piece.moved(scale=len(signal) / self.sample_rate / frames) for piece in pieces]
+            for signal, frames, pieces in found
+        ]
 
 
 def _joined(chunks: list[Chunk[list[Word]]]) -> Transcript:
     pieces, heard = chunks[0].result, chunks[0].end
     for chunk in chunks[1:]:
-        moved = [Word(text, a + chunk.start, b + chunk.start) for text, a, b in chunk.result]
+        moved = [piece.moved(shift=chunk.start) for piece in chunk.result]
         join(pieces, moved, chunk.start, heard)
         heard = chunk.end
     return Transcript.of(pieces)

@@ -10,12 +10,14 @@ from torch import nn
 
 from motet.core.config.nodes import REFERENCE, TUPLE, Node, names_a_place
 from motet.core.config.signatures import locate
+from motet.core.inference.task_names import is_class_name
 from motet.utils.errors import InputError
 
 # Whole packages, not `motet`: any folder of that name on the import path adds to the namespace.
 NAMES = re.compile(
     r"(motet\.(core|recipes|templates)|torch\.nn|torchaudio\.(models|transforms))(\.[A-Za-z]\w*)+"
 )
+OUR_TASKS = re.compile(r"motet\.(core|recipes|templates)(\.[A-Za-z]\w*)+:[A-Za-z]\w*")
 HOMES = ("motet.", "torch.nn.modules.", "torchaudio.models.", "torchaudio.transforms.")
 
 
@@ -45,6 +47,14 @@ def check_untrusted(root: Node) -> None:
     for node in nodes:
         if node.is_object:
             _check_class(node)
+
+
+def check_untrusted_task(name: str) -> None:
+    if is_class_name(name) and not OUR_TASKS.fullmatch(name):
+        raise UntrustedError(
+            f"The model's task is its author's own class, {name:.80}. If you trust the author, "
+            "pass trust_code=True (--trust_code)."
+        )
 
 
 def _is_allowed(node: Node) -> bool:

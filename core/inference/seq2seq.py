@@ -16,6 +16,14 @@ class Seq2SeqRecognizer(Recognizer):
     def tokenizer(self) -> Any:
         return self.assets["whisper_tokenizer"]
 
+    def decode(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[str]:
+        """Without the words' times, which would take another pass."""
+        return [self.tokenizer.decode(ids) for ids in self._generate(encoded)]
+
+    def _generate(self, encoded: Tensor) -> list[list[int]]:
+        model: Any = self.modules[self.chain[-1]]
+        return model.generate(encoded, self.tokenizer.prompt, self.tokenizer.end_id)
+
     def _recognize(self, signals: list[Tensor]) -> list[list[Word]]:
         model: Any = self.modules[self.chain[-1]]
         if self.chunk_seconds > model.window_seconds:
@@ -29,7 +37,7 @@ class Seq2SeqRecognizer(Recognizer):
 
     def _words(self, model: Any, signals: list[Tensor]) -> list[list[Word]]:
         (encoded, frames), tokenizer = self._run(signals), self.tokenizer
-        found = model.generate(encoded, tokenizer.prompt, tokenizer.end_id)
+        found = self._generate(encoded)
         words = []
         for signal, row, count, ids in zip(signals, encoded, frames.tolist(), found, strict=True):
             seconds = len(signal) / self.sample_rate

@@ -14,12 +14,28 @@ AGREEMENT_SECONDS = 0.15
 LONGEST_GAP_SECONDS = 1.0
 
 
-class Word(NamedTuple):
-    """Times are in seconds from the recording's start."""
-
+class _Span(NamedTuple):
     text: str
     start: float
     end: float
+
+
+class Word(_Span):
+    """Times are in seconds from the recording's start. It unpacks as `text, start, end`."""
+
+    confidence: float | None = None
+
+    def __new__(
+        cls, text: str, start: float, end: float, confidence: float | None = None
+    ) -> "Word":
+        word = super().__new__(cls, text, start, end)
+        word.confidence = confidence
+        return word
+
+    def moved(self, scale: float = 1.0, shift: float = 0.0) -> "Word":
+        """The same word, with its times multiplied by `scale` and then put off by `shift`."""
+        start, end = self.start * scale + shift, self.end * scale + shift
+        return Word(self.text, start, end, self.confidence)
 
     @property
     def middle(self) -> float:

@@ -8,18 +8,21 @@ from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from motet.core.brain import Brain
 from motet.core.data import DynamicItemDataset, split_by_speaker
 from motet.core.data.preflight import check_loadable
-from motet.core.inference import export_model
-from motet.core.inference.folder import DRAFT
+from motet.core.inference import Model, export_model
+from motet.core.inference.folder import DRAFT, Description
 from motet.core.inference.replacing import replaceable_files
+from motet.core.inference.task_names import model_class, task_name
+from motet.core.metrics import Mean
 from motet.core.nn import run_chain
 from motet.core.options import RunOptions
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import scores_of
+from motet.core.tasks.feature_statistics import fit_feature_norms
 from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.older_splits import stored_fingerprints
 from motet.core.tasks.pieces import add_audio
@@ -37,11 +40,12 @@ REQUIRED_KEYS = ("output_folder", "sample_rate", "modules", "opt_class", "epochs
 
 
 class TaskBrain(Brain):
-    """A subclass names its `task` for export, and adds its targets to the data in `prepare`."""
+    """Trains, tests and exports its `task`: the name of one, or a subclass of `Model`."""
 
-    task: ClassVar[str]
+    task: ClassVar[str | type[Model]] = Model
     required_keys: ClassVar[tuple[str, ...]] = ()
     _most_seconds: ClassVar[float] = math.inf  # Of an utterance, for tasks that can't cut one.
+    _train_set: DynamicItemDataset | None = None
 
     @classmethod
     def run(cls: type[Self], hparams: dict[str, Any], run_opts: RunOptions) -> Self:
@@ -75,7 +79,55 @@ class TaskBrain(Brain):
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
         """Fit tokenizers, size output layers, and set the datasets' steps and output keys."""
-        raise NotImplementedError
+        for role in model_class(cls.task).roles:
+            if role not in hparams["modules"]:
+                hint = did_you_mean(role, hparams["modules"])
+                raise InputError(f"{cls.__name__} needs a module named '{role}'.{hint}")
+        model = cls._model_over(nn.ModuleDict(hparams["modules"]), hparams, torch.device("cpu"))
+        for key, dataset in splits.items():
+            model.add_targets(dataset, training=key == "train")
+
+    @classmethod
+    def _model_over(
+        cls, modules: nn.ModuleDict, hparams: Mapping[str, Any], device: torch.device
+    ) -> Model:
+        kind, assets = model_class(cls.task), cls._assets_in(hparams)
+        settings = {key: hparams[key] for key in kind.default_settings if key in hparams}
+        rate, chain = hparams.get("sample_rate", 0), kind.chain_of(modules)
+        description = Description(task_name(cls.task), rate, chain, list(assets), settings)
+        return kind(description, modules, assets, device)
+
+    @classmethod
+    def _assets_in(cls, hparams: Mapping[str, Any]) -> dict[str, Any]:
+        kind = model_class(cls.task)
+        names = (*kind.required_assets, *kind.optional_assets)
+        return {name: hparams[name] for name in names if hparams.get(name)}
+
+    @property
+    def task_model(self) -> Any:
+        """The task's `Model` over the modules and the YAML's values as they now are."""
+        return self._model_over(self.modules, vars(self.hparams), self.device)
+
+    def compute_forward(self, batch: Any, stage: Stage) -> Any:
+        return self.task_model.encode(*self.augmented(batch.sig, stage))
+
+    def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
+        model = self.task_model
+        if stage is not Stage.TRAIN and model.score_names:
+            scores = model.score(model.decode(*predictions), batch)
+            for name, mean in self._score_means.items():
+                mean.append(scores[name])
+        return model.loss(*predictions, batch)
+
+    def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
+        if names := getattr(self.task, "score_names", ()):
+            self._score_means = {} if stage is Stage.TRAIN else {name: Mean() for name in names}
+
+    def on_stage_end(
+        self, stage: Stage, stage_loss: float, epoch: int | None = None
+    ) -> dict[str, float] | None:
+        means = getattr(self, "_score_means", {})
+        return {name: mean.summarize() for name, mean in means.items()} or None
 
     @classmethod
     def _check_targets(cls, hparams: Mapping[str, Any], splits: Splits) -> None:
@@ -95,6 +147,7 @@ class TaskBrain(Brain):
         self._check_model_folder()
         self._write_draft()
         valid = sets_for(vars(hparams), splits, "valid")
+        self._train_set = splits["train"]
         self.fit(hparams.epochs, splits["train"], valid, None, loader, eval_loader)
         tests = sets_for(vars(hparams), splits, "test") if scored == "test" else None
         average = getattr(hparams, "average_checkpoints", 1)
@@ -113,6 +166,9 @@ class TaskBrain(Brain):
     @needs_no_sync
     def on_fit_batch_start(self, batch: Any, should_step: bool) -> None:
         self._freezing.apply(self.optimizer_step)
+        # No sooner, so that the statistics of a checkpoint or of --init_from are kept.
+        if self.optimizer_step == 0 and self._train_set:
+            fit_feature_norms(self.modules, self._train_set)
 
     @cached_property
     def _freezing(self) -> Freezing:
@@ -159,7 +215,8 @@ class TaskBrain(Brain):
 
     def export_parts(self) -> Mapping[str, Any]:
         """More arguments for `export_model`, such as its `assets`."""
-        return {}
+        model = self.task_model
+        return {"assets": model.assets, "settings": model.settings}
 
     def augmented(self, sig: tuple[Tensor, Tensor], stage: Stage) -> tuple[Tensor, Tensor]:
         """In training, the waveforms after the YAML's `augment`, if it has one."""

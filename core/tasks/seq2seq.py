@@ -1,6 +1,8 @@
 """Speech recognition with an encoder and a decoder, such as Whisper's."""
 
 import logging
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor
 
 from motet.core.inference.folder import DRAFT
-from motet.core.nn import length_mask, run_chain
+from motet.core.nn import length_mask
 from motet.core.pretrained import WhisperTokenizer
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits
@@ -27,7 +29,7 @@ class Seq2SeqBrain(RecognitionBrain):
     """
 
     task = "seq2seq"
-    required_keys = ("tokenizer",)
+    _most_seconds = math.inf  # What is too long is dealt with in `prepare`.
 
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
@@ -51,19 +53,22 @@ class Seq2SeqBrain(RecognitionBrain):
             dataset.add_dynamic_item(encode, takes="text", provides="tokens")
             dataset.set_output_keys(["id", "wav", "sig", "text", "tokens"])
 
+    @classmethod
+    def _assets_in(cls, hparams: Mapping[str, Any]) -> dict[str, Any]:
+        return {"whisper_tokenizer": hparams["tokenizer"]}
+
     @property
     def model(self) -> Any:
         return list(self.modules.values())[-1]
 
     def compute_forward(self, batch: Any, stage: Stage) -> tuple[Tensor, Tensor]:
-        encoded, _ = run_chain(self.modules, *self.augmented(batch.sig, stage))
+        encoded, _ = super().compute_forward(batch, stage)
         return encoded, self.model.predict(encoded, batch.tokens.data[:, :-1])
 
     def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
         (encoded, logits), tokenizer = predictions, self.hparams.tokenizer
         if stage is not Stage.TRAIN:
-            found = self.model.generate(encoded, tokenizer.prompt, tokenizer.end_id)
-            self.score(batch, [tokenizer.decode(ids) for ids in found], stage)
+            self.score(batch, self.task_model.decode(encoded, batch.sig.lengths), stage)
         # The prompt is given, and so is not learned.
         given, (tokens, lengths) = len(tokenizer.prompt), batch.tokens
         targets = tokens.masked_fill(~length_mask(tokens, lengths), IGNORED)[:, given:]
@@ -78,10 +83,7 @@ class Seq2SeqBrain(RecognitionBrain):
         return int((batch.tokens.lengths - len(self.hparams.tokenizer.prompt)).sum())
 
     def export_parts(self) -> dict[str, Any]:
-        return {
-            "assets": {"whisper_tokenizer": self.hparams.tokenizer},
-            "settings": {"chunk_seconds": self.model.window_seconds},
-        }
+        return {**super().export_parts(), "settings": {"chunk_seconds": self.model.window_seconds}}
 
 
 def _keep_what_fits(splits: Splits, tokenizer: Any, seconds: float, tokens: int) -> None:
