@@ -1,4 +1,4 @@
-"""Settings of torch and the memory allocator that make training faster."""
+"""Settings of torch and the memory allocator that make training and inference faster."""
 
 import ctypes
 import os
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+PRECISIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 def usable_cores() -> int:
@@ -29,6 +30,14 @@ def tune_process() -> None:
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_M_MMAP_THRESHOLD, 1 << 25)
             mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def quickest_precision(device: "torch.device") -> str:
+    """bfloat16 on a GPU that has it. Never float16, in which a model may overflow unnoticed."""
+    import torch
+
+    has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return "bf16" if has_bf16 else "fp32"
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from motet.core.cli.inputs import add_model_arguments, open_model
+from motet.core.cli.inputs import add_model_arguments, add_recognizer_arguments, open_model
 from motet.core.cli.terminal import print_json, table
 from motet.core.report.wording import score_text
 from motet.core.runs.contents import RECIPE
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "motet evaluate MODEL DATA... [options]"
     parser.epilog = "Each input is a set, and must have references: texts, labels or clean audio."
     add_model_arguments(parser)
+    add_recognizer_arguments(parser)
     add = parser.add_argument
     add("--normalize", action="store_true", help="ignore case and punctuation")
     add("--language", metavar="CODE", help="normalize by this language's rules")

@@ -15,6 +15,7 @@ from motet.core.runs.contents import RECORDS, read_environment, read_object
 from motet.utils.errors import InputError
 from motet.utils.files import is_stream
 from motet.utils.outputs import WrittenFiles
+from motet.utils.tuning import PRECISIONS, tune_process
 
 T = TypeVar("T")
 
@@ -35,17 +36,40 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust_code", action="store_true", help="let the model run its own code")
 
 
+def add_recognizer_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--hotwords", type=Path, metavar="FILE", help="words and phrases to prefer, one a line")
+    add("--hotword_weight", type=float, metavar="W", help="their bonus for each letter")
+    add("--precision", choices=PRECISIONS, help="by default bf16 on a GPU that has it, else fp32")
+
+
 def open_model(args: argparse.Namespace, method: str | None = None) -> Any:
     """The model that the arguments name, which must have `method` if one is given."""
     from motet.core.inference import load_model
 
+    tune_process()
     model = load_model(args.model, device=args.device, trust_code=args.trust_code)
     if method and not hasattr(model, method):
         raise InputError(f"{args.model} is a {model.title.lower()}, which can't {method}.")
     for name in ("batch_seconds", "chunk_seconds"):
         if (value := getattr(args, name)) is not None:
             setattr(model, name, value)
+    if "hotwords" in args:
+        _set_recognizer_options(model, args)
     return model
+
+
+def _set_recognizer_options(model: Any, args: argparse.Namespace) -> None:
+    if args.hotword_weight is not None and not args.hotwords:
+        raise InputError("--hotword_weight needs --hotwords FILE.")
+    if hasattr(model, "transcribe"):
+        model.precision = args.precision
+        model.set_hotwords(args.hotwords, args.hotword_weight)
+    elif args.hotwords or args.precision:
+        raise InputError(
+            f"--hotwords and --precision are for recognizers, but {args.model} is a "
+            f"{model.title.lower()}."
+        )
 
 
 class Inputs:

@@ -6,7 +6,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from motet.core.cli.inputs import Inputs, add_model_arguments, file_name, open_model, refuse_data
+from motet.core.cli.inputs import (
+    Inputs,
+    add_model_arguments,
+    add_recognizer_arguments,
+    file_name,
+    open_model,
+    refuse_data,
+)
 from motet.core.cli.terminal import printable
 from motet.core.inference import formats
 from motet.core.inference.transcript import Transcript
@@ -23,6 +30,7 @@ Results = Iterable[tuple[str, Transcript]]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
+    add_recognizer_arguments(parser)
     parser.add_argument(
         "--format", choices=FORMATS, help="by default the output's suffix, or else `id text` lines"
     )
@@ -57,8 +65,12 @@ def _transcribe(args: argparse.Namespace, inputs: Inputs) -> Iterator[tuple[str,
     return inputs.paired_with(open_model(args, "transcribe").transcribe_each(inputs.audios))
 
 
+def _paths_read(args: argparse.Namespace, inputs: Inputs) -> Iterator[Path]:
+    return chain(inputs.paths_read(args.model), [args.hotwords] if args.hotwords else [])
+
+
 def _write_file(args: argparse.Namespace, inputs: Inputs, output: Path, form: str) -> None:
-    check_text_output(output, inputs.paths_read(args.model))
+    check_text_output(output, _paths_read(args, inputs))
     refuse_data(output)
     results = _transcribe(args, inputs)
     # If every input fails, an older output stays.
@@ -71,7 +83,7 @@ def _write_subtitles(args: argparse.Namespace, inputs: Inputs, folder: Path, for
     if folder.is_file():
         raise InputError(f"{folder} is a file. --output takes a folder, or a name with .{form}.")
     paths = {item.id: folder / f"{file_name(item.id)}.{form}" for item in inputs.items}
-    files = (path for path in inputs.paths_read(args.model) if path.is_file())
+    files = (path for path in _paths_read(args, inputs) if path.is_file())
     refuse_inputs(paths.values(), files)
     written = WrittenFiles(folder)
     for name, transcript in _transcribe(args, inputs):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from motet.core.data import PaddedBatch
-from motet.core.decoding.tokens import Token
+from motet.core.decoding.ctc import CTCSearch, tokens_along
 from motet.core.dsp import forced_align
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.transcript import Word
@@ -15,6 +15,7 @@ from motet.core.nn import ctc_loss
 
 class CTCRecognizer(Recognizer):
     optional_assets = ("decoder",)
+    takes_hotwords = True
 
     def encode(self, wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Each frame's log-probabilities of the tokens."""
@@ -25,34 +26,29 @@ class CTCRecognizer(Recognizer):
         return ctc_loss(encoded, lengths, *batch.tokens, blank_id=self.tokenizer.blank_id)
 
     def search(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[list[Word]]:
-        scores, frames = encoded.cpu(), lengths.tolist()
+        scores, frames = encoded.detach().cpu(), lengths.tolist()
         rows = [row[:count] for row, count in zip(scores, frames, strict=True)]
+        hotwords = None if greedy else self.hotwords
         if not greedy and (decoder := self.assets.get("decoder")):
-            return list(map(self._align, rows, decoder(scores, frames, self.tokenizer)))
-        return [self._along(row.argmax(-1)) for row in rows]
-
-    def _along(self, path: Tensor) -> list[Word]:
-        """The tokens of a path through the frames."""
-        tokens, end = [], 0
-        for token, run in groupby(path.tolist()):
-            start, end = end, end + len(list(run))
-            if token != self.tokenizer.blank_id:
-                tokens.append(Token(token, start, end))
-        return self._pieces(tokens)
+            # A user's own decoder may not know of hotwords.
+            extra = {"hotwords": hotwords} if hotwords else {}
+            texts = decoder(scores, frames, self.tokenizer, **extra)
+            return list(map(self._align, rows, texts))
+        searches = ((CTCSearch(self.tokenizer.blank_id, hotwords), row) for row in rows)
+        return [self._pieces(search.step(row) + search.unfinished()) for search, row in searches]
 
     def _align(self, scores: Tensor, text: str) -> list[Word]:
-        """Times for a beam search's words, by their alignment if they have one."""
-        tokens = self.tokenizer.encode(text)
+        """Times and probabilities for a beam search's words, by their alignment."""
+        tokens, blank = self.tokenizer.encode(text), self.tokenizer.blank_id
         repeats = len(tokens) - len(list(groupby(tokens)))
         if 0 < len(tokens) + repeats <= len(scores) and self.tokenizer.decode(tokens) == text:
-            targets = torch.tensor([tokens])
-            path, _ = forced_align(scores[None], targets, blank=self.tokenizer.blank_id)
-            return self._along(path[0])
-        # Spread the letters evenly over the frames in which the model heard something.
-        heard = (scores.argmax(-1) != self.tokenizer.blank_id).nonzero().flatten().tolist()
+            path, _ = forced_align(scores[None], torch.tensor([tokens]), blank=blank)
+            return self._pieces(tokens_along(path[0].tolist(), scores, blank))
+        # The frames can't hold this text. Spread it over those in which the model heard something.
+        heard = (scores.argmax(-1) != blank).nonzero().flatten().tolist()
         frames = heard or range(len(scores))
         places = (frames[index * len(frames) // len(text)] for index in range(len(text)))
         return [
-            Word(" " * (index == 0) + letter, frame, frame + 1)
+            Word(" " * (index == 0) + letter, frame, frame + 1, 0.0)
             for index, (letter, frame) in enumerate(zip(text, places, strict=True))
         ]

@@ -12,6 +12,8 @@ LINE_COLUMNS = 42
 CUE_SECONDS = 6.0
 PAUSE_SECONDS = 0.8
 LINGER_SECONDS = 0.4
+# Most words are close to 1, and fewer digits would lose their order.
+CONFIDENCE_DIGITS = 5
 
 
 def as_text(name: str, transcript: str) -> str:
@@ -19,14 +21,18 @@ def as_text(name: str, transcript: str) -> str:
 
 
 def as_json(name: str, transcript: Transcript) -> str:
-    words = [{"word": text, "start": start, "end": end} for text, start, end in transcript.words]
+    words = [
+        {"word": word.text, "start": word.start, "end": word.end, "confidence": _confidence(word)}
+        for word in transcript.words
+    ]
     return json.dumps({"id": name, "text": transcript, "words": words}, ensure_ascii=False)
 
 
 def as_ctm(name: str, transcript: Transcript) -> str:
     return "".join(
-        f"{_one_field(name)} 1 {start:.3f} {end - start:.3f} {text}\n"
-        for text, start, end in transcript.words
+        f"{_one_field(name)} 1 {word.start:.3f} {word.end - word.start:.3f} {word.text}"
+        + ("\n" if word.confidence is None else f" {word.confidence:.{CONFIDENCE_DIGITS}f}\n")
+        for word in transcript.words
     )
 
 
@@ -87,6 +93,10 @@ def _lines(words: Sequence[Word]) -> list[str]:
         else:
             lines += textwrap.wrap(text, LINE_COLUMNS, break_on_hyphens=False)
     return lines
+
+
+def _confidence(word: Word) -> float | None:
+    return None if word.confidence is None else round(word.confidence, CONFIDENCE_DIGITS)
 
 
 def _clock(seconds: float, mark: str) -> str:

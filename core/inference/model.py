@@ -2,34 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from itertools import islice
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from motet.core.data import DynamicItemDataset, PaddedBatch
+from motet.core.inference.batching import Chunk, Job, Work, run_jobs
 from motet.core.inference.folder import Description
 from motet.core.inference.recording import Audio, Recording, is_one
 from motet.core.nn.chain import run_chain
 from motet.utils.errors import InputError
 
 T = TypeVar("T")
-Work = Callable[[list[Tensor]], Sequence[Any]]
 CHUNK_SECONDS = 40.0
 OVERLAP_SECONDS = 4.0
 # Recordings that are sorted by length together. Their results wait for each other.
 POOL = 256
-
-
-@dataclass
-class Chunk(Generic[T]):
-    """What the model made of a recording from `start` to `end`, in seconds."""
-
-    start: float
-    end: float
-    result: T
 
 
 class Model:
@@ -142,26 +133,29 @@ class Model:
     def _process_pool(
         self, audios: list[Audio], sample_rate: int | None, work: Work
     ) -> list[list[Chunk[Any]] | InputError]:
-        outcomes: list[list[Chunk[Any]] | InputError] = []
-        queue = []
-        overlap = min(OVERLAP_SECONDS, self.chunk_seconds / 2)
-        for index, audio in enumerate(audios):
+        opened: list[Recording | InputError] = []
+        for audio in audios:
             try:
-                recording = Recording(audio, self.sample_rate, sample_rate)
+                opened.append(Recording(audio, self.sample_rate, sample_rate))
             except InputError as error:
-                outcomes.append(error)
-                continue
-            chunks = [Chunk(*span, None) for span in recording.windows(self.chunk_seconds, overlap)]
-            outcomes.append(chunks)
-            queue += [(index, recording, chunk) for chunk in chunks]
-        # The longest first, so that later batches fit into memory that is already there.
-        queue.sort(key=lambda task: round(task[2].start - task[2].end, 3))
-        while queue:
-            size = max(1, int(self.batch_seconds / (queue[0][2].end - queue[0][2].start)))
-            batch, queue = queue[:size], queue[size:]
-            for index, failure in _fill(batch, work):
-                outcomes[index] = failure
-        return outcomes
+                opened.append(error)
+        longest, overlap = self.chunk_seconds, min(OVERLAP_SECONDS, self.chunk_seconds / 2)
+        chunks = {
+            recording: [Chunk(*span, None) for span in recording.windows(longest, overlap)]
+            for recording in opened
+            if isinstance(recording, Recording)
+        }
+        jobs = [Job(recording, chunk) for recording in chunks for chunk in chunks[recording]]
+        with self._inference():
+            failures = run_jobs(jobs, work, self.batch_seconds, self.device)
+        return [
+            each if isinstance(each, InputError) else failures.get(each, chunks[each])
+            for each in opened
+        ]
+
+    def _inference(self) -> AbstractContextManager[Any]:
+        """The context in which batches are computed."""
+        return torch.inference_mode()
 
 
 def one_or_many(audio: Any, each: Callable[[Iterable[Audio]], Iterable[T | InputError]]) -> Any:
@@ -172,29 +166,3 @@ def one_or_many(audio: Any, each: Callable[[Iterable[Audio]], Iterable[T | Input
             raise result
         results.append(result)
     return results[0] if is_one(audio) else results
-
-
-def _fill(
-    batch: list[tuple[int, Recording, Chunk[Any]]], work: Work
-) -> Iterator[tuple[int, InputError]]:
-    """Give each chunk its result, and yield the recordings that fail."""
-    try:
-        with torch.inference_mode():
-            results = work(
-                [recording.read(chunk.start, chunk.end) for _, recording, chunk in batch]
-            )
-    except (InputError, RuntimeError) as error:
-        failure = str(error), type(error)
-    else:
-        for (_, _, chunk), result in zip(batch, results, strict=True):
-            chunk.result = result
-        return
-    # Outside the handler, whose traceback would keep the failed batch in memory.
-    if len(batch) > 1:
-        yield from _fill(batch[: len(batch) // 2], work)
-        yield from _fill(batch[len(batch) // 2 :], work)
-        return
-    (index, recording, _), (message, kind) = batch[0], failure
-    if not issubclass(kind, InputError):
-        message = f"{recording.name} ({recording.duration:g} s) made the model fail: {message}"
-    yield index, InputError(message)

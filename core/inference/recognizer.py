@@ -1,18 +1,23 @@
 """Speech to text, for any kind of model."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, overload
 
 import torch
 from torch import Tensor
 
 from motet.core.data import DynamicItemDataset
+from motet.core.decoding.hotwords import DEFAULT_WEIGHT, Hotwords
 from motet.core.decoding.tokens import Token
-from motet.core.inference.model import CHUNK_SECONDS, Chunk, Model, one_or_many
+from motet.core.inference.batching import Chunk
+from motet.core.inference.model import CHUNK_SECONDS, Model, one_or_many
 from motet.core.inference.recording import Audio
 from motet.core.inference.transcript import Transcript, Word, join
 from motet.core.text.tokenizer import WORD_START
 from motet.utils.errors import InputError
+from motet.utils.files import PathLike
+from motet.utils.tuning import PRECISIONS, quickest_precision, tuned_kernels
 
 
 class Recognizer(Model):
@@ -23,6 +28,11 @@ class Recognizer(Model):
     title = "Speech recognizer"
     hub_tag = "automatic-speech-recognition"
     example = 'transcribe("recording.wav")'
+    # Whether `search` heeds `hotwords`.
+    takes_hotwords: ClassVar[bool] = False
+    hotwords: Hotwords | None = None
+    # One of `PRECISIONS`, or None for the quickest that is safe on the device.
+    precision: str | None = None
 
     @property
     def tokenizer(self) -> Any:
@@ -48,6 +58,23 @@ class Recognizer(Model):
         """Each utterance's text."""
         return [str(Transcript.of(pieces)) for pieces in self.search(encoded, lengths, greedy)]
 
+    def set_hotwords(
+        self, phrases: PathLike | Iterable[str] | None, weight: float | None = None
+    ) -> None:
+        """From now on, prefer these words and phrases: a list, or a file with one on each line.
+
+        `weight` is the bonus for each of their letters, in nats. None or an empty list clears them.
+        """
+        if phrases is None or (isinstance(phrases, list | tuple | set) and not phrases):
+            self.hotwords = None
+        elif self.takes_hotwords:
+            weight = DEFAULT_WEIGHT if weight is None else weight
+            self.hotwords = Hotwords(phrases, self.tokenizer, weight)
+        else:
+            raise InputError(
+                f"Hotwords need a CTC model or a transducer, but this model's task is {self.task}."
+            )
+
     @overload
     def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcript: ...
     @overload
@@ -65,6 +92,21 @@ class Recognizer(Model):
         """Yield each recording's text in order, or the error that it met."""
         for chunks in self._process(audios, sample_rate, self._recognize):
             yield chunks if isinstance(chunks, InputError) else _joined(chunks)
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        precision = self.precision or quickest_precision(self.device)
+        if precision not in PRECISIONS:
+            raise InputError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
+        with tuned_kernels(self.device, training=False):
+            if precision == "fp32":
+                with torch.inference_mode():
+                    yield
+            else:
+                # In inference mode, autocast would cast the weights anew at each use.
+                dtype = getattr(torch, PRECISIONS[precision])
+                with torch.no_grad(), torch.autocast(self.device.type, dtype):
+                    yield
 
     def _pieces(self, tokens: Iterable[Token]) -> list[Word]:
         return [Word(self._text_of(t.id), t.start, t.end, t.probability) for t in tokens]

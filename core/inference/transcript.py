@@ -1,10 +1,11 @@
 """Recognized text with its times, and joining the text of overlapping chunks."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from motet.core.text.scripts import can_break
 
@@ -21,7 +22,10 @@ class _Span(NamedTuple):
 
 
 class Word(_Span):
-    """Times are in seconds from the recording's start. It unpacks as `text, start, end`."""
+    """Times are in seconds from the recording's start. It unpacks as `text, start, end`.
+
+    `confidence` is from 0 to 1, or None if the model gives no probabilities.
+    """
 
     confidence: float | None = None
 
@@ -31,6 +35,12 @@ class Word(_Span):
         word = super().__new__(cls, text, start, end)
         word.confidence = confidence
         return word
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, confidence={self.confidence})"
+
+    def _replace(self, **changes: Any) -> "Word":
+        return Word(**{**self._asdict(), "confidence": self.confidence, **changes})
 
     def moved(self, scale: float = 1.0, shift: float = 0.0) -> "Word":
         """The same word, with its times multiplied by `scale` and then put off by `shift`."""
@@ -53,29 +63,43 @@ class Transcript(str):
 
         In a script without spaces each piece is a word, with the marks that belong to it.
         """
-        groups: list[list[Word]] = []
+        groups: list[_Group] = []
         parts, written = [], ""
-        for text, start, end in pieces:
-            for part in re.findall(r"\s+|\S+", text):
+        spaces: list[Word] = []
+        for piece in (each if isinstance(each, Word) else Word(*each) for each in pieces):
+            if piece.text.isspace():
+                spaces.append(piece)
+            for part in re.findall(r"\s+|\S+", piece.text):
                 parts.append(part)
                 if part.isspace():
                     written = ""
                     continue
                 if not written or can_break(written, part):
-                    groups.append([])
+                    before, spaces = spaces, []
+                    groups.append(_Group([], before, spaces))
                     written = ""
-                groups[-1].append(Word(part, start, end))
+                groups[-1].pieces.append(Word(part, piece.start, piece.end, piece.confidence))
                 written += part
         transcript = cls(" ".join("".join(parts).split()))
         transcript.words = list(map(_word_of, groups))
         return transcript
 
 
-def _word_of(pieces: list[Word]) -> Word:
+class _Group(NamedTuple):
+    """A word's pieces, and those on either side of it that are only a space."""
+
+    pieces: list[Word]
+    spaces_before: list[Word]
+    spaces_after: list[Word]
+
+
+def _word_of(group: _Group) -> Word:
     """A model may write punctuation, or a word's first letter, anywhere in the pause beside it.
 
-    So the times are those of the longest run of letters that follow each other closely.
+    So the times are those of the longest run of letters that follow each other closely. The
+    confidence is the product of the letters' and the spaces' probabilities, without punctuation.
     """
+    pieces = group.pieces
     spoken = [p for p in pieces if any(unicodedata.category(c)[0] != "P" for c in p.text)]
     runs: list[list[Word]] = []
     for piece in spoken or pieces:
@@ -84,7 +108,16 @@ def _word_of(pieces: list[Word]) -> Word:
         runs[-1].append(piece)
     run = max(reversed(runs), key=lambda run: sum(len(piece.text) for piece in run))
     text = "".join(piece.text for piece in pieces)
-    return Word(text, round(run[0].start, 3), round(run[-1].end, 3))
+    confidence = _product([*group.spaces_before, *(spoken or pieces), *group.spaces_after])
+    return Word(text, round(run[0].start, 3), round(run[-1].end, 3), confidence)
+
+
+def _product(pieces: list[Word]) -> float | None:
+    known = [piece.confidence for piece in pieces if piece.confidence is not None]
+    if len(known) < len(pieces):
+        return None
+    # A diverged model's probabilities are NaN, which JSON lacks.
+    return 0.0 if math.isnan(product := math.prod(known)) else min(product, 1.0)
 
 
 def join(pieces: list[Word], following: Sequence[Word], start: float, end: float) -> None:

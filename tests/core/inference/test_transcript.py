@@ -57,4 +57,4 @@ def test_words_that_have_no_alignment_stay_out_of_the_silence(model):
     scores[60:80, -1] = 2
     first, last = Transcript.of(model._align(scores, "so la")).words
     assert (first.text, last.text) == ("so", "la")
-    assert 0.6 <= first.start < first.end <= last.start < last.end <= 0.8
+    assert 60 <= first.start < first.end <= last.start < last.end <= 80

@@ -1,0 +1,57 @@
+"""From CTC's frames to tokens, with their times and probabilities."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from motet.core.decoding.hotword_search import HotwordSearch
+from motet.core.decoding.hotwords import Hotwords
+from motet.core.decoding.tokens import Token
+
+
+class CTCSearch:
+    """Decodes one utterance, whole or chunk by chunk: greedily, or with hotwords."""
+
+    def __init__(self, blank_id: int, hotwords: Hotwords | None = None) -> None:
+        self.blank_id = blank_id
+        self._search = HotwordSearch(hotwords, blank_id) if hotwords else None
+        # The frames whose tokens are not given out yet, the first one's number, and as much of
+        # their path as is settled.
+        self._frames, self._first = torch.zeros(0), 0
+        self._path: list[int] = []
+
+    def step(self, log_probs: Tensor) -> list[Token]:
+        """Take `[frames, tokens]`, and give the tokens that later frames can't change."""
+        log_probs = log_probs.detach().float().cpu()
+        self._frames = torch.cat([self._frames, log_probs])
+        search = self._search
+        self._path += search.feed(log_probs.numpy()) if search else log_probs.argmax(-1).tolist()
+        tokens, done = self._along(self._path), len(self._path)
+        if tokens and tokens[-1].end == self._first + done:
+            done = tokens.pop().start - self._first
+        self._frames, self._path = self._frames[done:], self._path[done:]
+        self._first += done
+        return tokens
+
+    def unfinished(self) -> list[Token]:
+        """The remaining tokens, if the utterance ends here."""
+        return self._along(self._path + (self._search.rest() if self._search else []))
+
+    def _along(self, path: list[int]) -> list[Token]:
+        return tokens_along(path, self._frames, self.blank_id, self._first)
+
+
+def tokens_along(
+    path: Sequence[int], log_probs: Tensor, blank_id: int, first: int = 0
+) -> list[Token]:
+    """The tokens of a path that begins at frame `first`, each as likely as in its best frame."""
+    probabilities = log_probs[range(len(path)), path].exp().tolist() if path else []
+    tokens, start = [], 0
+    for end in range(1, len(path) + 1):
+        if end == len(path) or path[end] != path[start]:
+            if path[start] != blank_id:
+                peak = max(probabilities[start:end])
+                tokens.append(Token(path[start], first + start, first + end, peak))
+            start = end
+    return tokens
