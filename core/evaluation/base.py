@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import singledispatch
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,6 @@ from tqdm import tqdm
 from motet.core.data import AudioError, DynamicItemDataset, audio_info
 from motet.core.data.manifests.durations import map_audio
 from motet.core.data.tables import with_column
-from motet.core.inference import Model
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -37,7 +35,7 @@ class Scorer:
     """Scores one model on one set. Making one checks the set, and `run` does the long work."""
 
     # The scores that a table shows.
-    main_scores: ClassVar[tuple[str, ...]]
+    main_scores: tuple[str, ...]
 
     def __init__(self, model: Any, name: str, table: pa.Table, options: ScoringOptions) -> None:
         self.model, self.name, self.options = model, name, options
@@ -112,12 +110,6 @@ class Scorer:
             )
         self.warn(f"{problem}, and they are left out. {first}")
         return table.filter([row not in errors for row in range(len(table))])
-
-
-@singledispatch
-def scorer_for(model: Model, name: str, table: pa.Table, options: ScoringOptions) -> Scorer:
-    """The Scorer that is registered for the model's class, or for the nearest of its bases."""
-    raise InputError(f"Motet has no scores for a {type(model).__name__}.")
 
 
 def _duration(source: Any) -> float | AudioError:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import singledispatch
 from statistics import fmean
 from typing import Any
 
@@ -11,10 +12,12 @@ from torch import Tensor
 
 from motet.core.data.manifests.durations import audio_columns
 from motet.core.data.tables import is_text
-from motet.core.evaluation.base import Scorer, scorer_for
+from motet.core.evaluation.base import Scorer, ScoringOptions
 from motet.core.evaluation.noise import RunNoise
+from motet.core.evaluation.own_task import OwnTaskScorer
 from motet.core.inference.classifier import Classifier, Verifier
 from motet.core.inference.enhancer import Enhancer
+from motet.core.inference.model import Model
 from motet.core.inference.recognizer import Recognizer
 from motet.core.metrics import Classification, ErrorRate, Verification
 from motet.core.nn import si_snr
@@ -25,6 +28,12 @@ from motet.utils.errors import InputError
 
 # No label is empty, so this guess is wrong for every utterance.
 NO_LABEL = ""
+
+
+@singledispatch
+def scorer_for(model: Model, name: str, table: pa.Table, options: ScoringOptions) -> Scorer:
+    """The Scorer that is registered for the model's class, or for the nearest of its bases."""
+    return OwnTaskScorer(model, name, table, options)
 
 
 @scorer_for.register(Recognizer)

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from motet.core.data import PaddedBatch
 from motet.core.inference.model import Model, one_or_many
 from motet.core.inference.recording import Audio, is_one
 from motet.core.nn.chain import run_chain
+from motet.core.nn.margin import AngularMargin
 from motet.core.nn.pooling import pooled
 from motet.utils.errors import InputError
+
+# The target of an utterance whose label training lacks.
+UNKNOWN = -1
 
 
 class Label(str):
@@ -50,12 +55,16 @@ class Verdict:
 
 
 class Classifier(Model):
-    """In each method, `sample_rate` is that of arrays and tensors, and the model's by default."""
+    """Its chain runs to an embedding, which the last module turns into logits.
+
+    In each method, `sample_rate` is that of arrays and tensors, and the model's by default.
+    """
 
     title = "Speech classifier"
     hub_tag = "audio-classification"
     example = 'classify("recording.wav")'
     required_assets = ("labels",)
+    default_settings: ClassVar[Mapping[str, Any]] = {"label_smoothing": 0.0}
 
     @property
     def labels(self) -> list[str]:
@@ -65,6 +74,26 @@ class Classifier(Model):
     def threshold(self) -> float | None:
         """The score at which validation met its equal error rate, if it measured one."""
         return self.scores.get("valid", {}).get("threshold")
+
+    def encode(self, wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The embeddings and the logits."""
+        *body, last = (self.modules[name] for name in self.chain)
+        embeddings = pooled(*run_chain(body, wavs, lengths))
+        return embeddings, last(embeddings).float()
+
+    def loss(
+        self, embeddings: Tensor, logits: Tensor, batch: PaddedBatch, training: bool = True
+    ) -> Tensor:
+        """The cross-entropy. Only training adds the margin and smooths the labels."""
+        if not training:
+            return F.cross_entropy(logits, batch.target, ignore_index=UNKNOWN)
+        last = self.modules[self.chain[-1]]
+        loss = last.loss if isinstance(last, AngularMargin) else F.cross_entropy
+        return loss(logits, batch.target, label_smoothing=self.settings["label_smoothing"])
+
+    def decode(self, embeddings: Tensor, logits: Tensor) -> list[Any]:
+        """Each utterance's likeliest label."""
+        return self.assets["labels"].decode_ndim(logits.argmax(1))
 
     @overload
     def classify(self, audio: Audio, sample_rate: int | None = None) -> Label: ...
@@ -126,13 +155,10 @@ class Classifier(Model):
                 yield torch.stack([chunk.result for chunk in chunks]).mean(0)
 
     def _embeddings(self, signals: list[Tensor]) -> Tensor:
-        return self._embed(*self._pad(signals))
-
-    def _embed(self, wavs: Tensor, lengths: Tensor) -> Tensor:
-        return pooled(*run_chain([self.modules[name] for name in self.chain[:-1]], wavs, lengths))
+        return self._run(signals)[0]
 
     def _probabilities(self, signals: list[Tensor]) -> Tensor:
-        logits = self.modules[self.chain[-1]](self._embeddings(signals))
+        _, logits = self._run(signals)
         if logits.shape[1] != len(self.assets["labels"]):
             raise InputError(f"The model has {logits.shape[1]} outputs, unlike its labels.")
         return logits.softmax(1)

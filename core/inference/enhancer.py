@@ -12,10 +12,14 @@ from torch import Tensor
 from motet.core.data.audio import resampler
 from motet.core.inference.model import Model, one_or_many
 from motet.core.inference.recording import Audio, Recording
+from motet.core.nn import si_snr, zero_padding
+from motet.core.nn.enhancement import decibels
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, atomic_path
 
 FADE_SECONDS = 1.0
+# SI-SNR is blind to the output's level, which would drift. Each decibel that it is off costs this.
+LEVEL_WEIGHT = 0.2
 FORMATS = (".wav", ".flac", ".ogg", ".mp3")
 # libsndfile's Vorbis encoder overflows the stack on a long write.
 SAMPLES_AT_ONCE = 1 << 16
@@ -32,6 +36,16 @@ class Enhancer(Model):
     title = "Speech enhancer"
     hub_tag = "audio-to-audio"
     example = 'enhance_file("noisy.wav", "enhanced.wav")'
+
+    def encode(self, wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The enhanced waveforms."""
+        enhanced, lengths = super().encode(wavs, lengths)
+        return zero_padding(enhanced.float(), lengths), lengths
+
+    def loss(self, encoded: Tensor, lengths: Tensor, batch: Any) -> Tensor:
+        clean, _ = batch["clean"]
+        ratios = si_snr(encoded, clean, lengths)
+        return (LEVEL_WEIGHT * (decibels(encoded) - decibels(clean)).abs() - ratios).mean()
 
     @overload
     def enhance(self, audio: Audio, sample_rate: int | None = None) -> Tensor: ...

@@ -74,7 +74,7 @@ class Model:
         raise self._lacks("add_targets")
 
     def encode(self, wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Run the chain on padded waveforms."""
+        """The pair that `loss` and `decode` take: by default, the chain's frames and lengths."""
         return run_chain([self.modules[name] for name in self.chain], wavs, lengths)
 
     def loss(self, encoded: Tensor, lengths: Tensor, batch: PaddedBatch) -> Tensor:

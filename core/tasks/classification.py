@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
-import torch.nn.functional as F
 from torch import Tensor
 
 from motet.core.data import DynamicItemDataset
+from motet.core.inference.classifier import UNKNOWN
 from motet.core.metrics import Classification, Metric, Verification
-from motet.core.nn import AngularMargin, Output, run_chain
-from motet.core.nn.pooling import pooled
+from motet.core.nn import Output
 from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.labels import as_label, labels_of, spelling_in, split_by_label
 from motet.core.tasks.pieces import cut_training_set
@@ -24,7 +23,6 @@ from motet.utils.errors import InputError
 from motet.utils.files import write_json
 
 logger = logging.getLogger(__name__)
-UNKNOWN = -1
 
 
 def _labels_in(splits: Splits, name: str, column: str) -> list[str]:
@@ -69,20 +67,10 @@ class EmbeddingBrain(TaskBrain):
         """Say what would spoil the scores, given each split's labels."""
         raise NotImplementedError
 
-    def compute_forward(self, batch: Any, stage: Stage) -> tuple[Tensor, Tensor]:
-        """The embeddings and the logits."""
-        *body, last = self.modules.values()
-        embeddings = pooled(*run_chain(body, *self.augmented(batch.sig, stage)))
-        return embeddings, last(embeddings).float()
-
     def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
-        (_, logits), targets = predictions, batch.target
         if stage is not Stage.TRAIN:
             self.score(batch, *predictions)
-            return F.cross_entropy(logits, targets, ignore_index=UNKNOWN)
-        *_, last = self.modules.values()
-        loss = last.loss if isinstance(last, AngularMargin) else F.cross_entropy
-        return loss(logits, targets, label_smoothing=getattr(self.hparams, "label_smoothing", 0.0))
+        return self.task_model.loss(*predictions, batch, training=stage is Stage.TRAIN)
 
     def loss_weight(self, batch: Any) -> float:
         return sum(label in self.hparams.labels.lab2ind for label in batch.label)
@@ -144,8 +132,7 @@ class ClassificationBrain(EmbeddingBrain):
         self.classes, self.recordings = Classification(), Metric()
 
     def score(self, batch: Any, embeddings: Tensor, logits: Tensor) -> None:
-        guesses = self.hparams.labels.decode_ndim(logits.argmax(1))
-        self.classes.append(batch.id, guesses, batch.label)
+        self.classes.append(batch.id, self.task_model.decode(embeddings, logits), batch.label)
         self.recordings.record(batch.id, batch.wav)
 
     def conclude(self, stage: Stage, epoch: int | None) -> dict[str, float]:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from motet.core.metrics import Mean, Metric
-from motet.core.nn import mean_over_time, run_chain, si_snr, zero_padding
-from motet.core.nn.enhancement import decibels
+from motet.core.nn import mean_over_time, run_chain, si_snr
 from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.mixtures import add_pairs
 from motet.core.tasks.pieces import cut_training_set
@@ -19,8 +18,6 @@ from motet.utils.errors import InputError
 from motet.utils.files import atomic_path
 from motet.utils.readback import read_back
 
-# SI-SNR is blind to the output's level, which would drift. Each decibel that it is off costs this.
-LEVEL_WEIGHT = 0.2
 EXAMPLES, EXAMPLE_SECONDS = 3, 15
 ENHANCER, DISCRIMINATOR = "enhancer", "discriminator"
 Signals = tuple[Tensor, Tensor, Tensor]  # Enhanced and clean waveforms, and their lengths.
@@ -49,18 +46,18 @@ class EnhancementBrain(TaskBrain):
         # Both sides get the same draws, and so the same speed, gain and crop.
         with torch.random.fork_rng(devices=[]):
             clean, _ = self.augmented(batch.clean, stage)
-        enhanced, lengths = run_chain(self.enhancer, *self.augmented(batch.noisy, stage))
-        return zero_padding(enhanced.float(), lengths), clean, lengths
+        enhanced, lengths = self.task_model.encode(*self.augmented(batch.noisy, stage))
+        return enhanced, clean, lengths
 
     def compute_objectives(self, predictions: Signals, batch: Any, stage: Stage) -> Tensor:
         enhanced, clean, lengths = predictions
-        ratios = si_snr(enhanced, clean, lengths)
         if stage is not Stage.TRAIN:
+            ratios = si_snr(enhanced, clean, lengths)
             self.means["SI-SNR"].append(ratios)
             self.means["SI-SNRi"].append(ratios - si_snr(batch.noisy.data, clean, lengths))
         if stage is Stage.TEST and self.step == 1:
             self._keep_examples(batch, enhanced)
-        return (LEVEL_WEIGHT * (decibels(enhanced) - decibels(clean)).abs() - ratios).mean()
+        return self.task_model.loss(enhanced, lengths, {"clean": (clean, lengths)})
 
     def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
         self.means = {} if stage is Stage.TRAIN else {"SI-SNR": Mean(), "SI-SNRi": Mean()}
@@ -72,6 +69,10 @@ class EnhancementBrain(TaskBrain):
         if stage is Stage.TEST:
             self.write_results(self._write_examples)
         return {name: mean.summarize() for name, mean in self.means.items()}
+
+    @property
+    def task_model(self) -> Any:
+        return self._model_over(nn.ModuleDict(self.enhancer), vars(self.hparams), self.device)
 
     def export_parts(self) -> dict[str, Any]:
         return {"modules": self.enhancer, "settings": {"chunk_seconds": self.hparams.chunk_seconds}}

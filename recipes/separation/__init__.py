@@ -1,0 +1,1 @@
+"""Separating two speakers: a task of its own, outside core."""
