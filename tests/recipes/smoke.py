@@ -43,6 +43,11 @@ TABLE = {
         "transcribe",
     ),
     "librispeech/conformer_small": (LIBRISPEECH, "WER", "transcribe"),
+    "separation/mask": (
+        "--train_data {sheet} --valid_fraction 0.3 --separator.d_model 16 --loader.batch_size 8",
+        "SI-SNRi",
+        "evaluate",
+    ),
     "asr": (OWN_DATA, "WER", "transcribe"),
     "classification": (OWN_DATA, "accuracy", "classify"),
     "enhancement": (OWN_DATA, "SI-SNR", "enhance"),
@@ -120,6 +125,10 @@ def check_run(name, run, tmp_path, capsys):
 
     model = (run / "model").rename(tmp_path / "moved")
     one, other = sorted((FOLDER / "audio").iterdir())[:2]
+    if verb == "evaluate":
+        assert main([verb, str(model), str(FOLDER / "valid.csv")]) == 0
+        assert score in capsys.readouterr().out
+        return
     arguments = {"verify": [other, one], "enhance": [one, "--output", tmp_path / "clean"]}
     assert main([verb, *map(str, [model, *arguments.get(verb, [one])])]) == 0
     assert one.stem in capsys.readouterr().out

@@ -5,7 +5,8 @@ output_folder: !ref results/separation/mask/<seed>
 
 # Folders or manifests of clean speech, with speakers. The mixtures are made as they are read.
 train_data: !PLACEHOLDER
-valid_data: null  # Held-out training speakers.
+valid_data: null
+valid_fraction: 0.1  # Of the training speakers, if there is no valid_data.
 test_data: null
 sample_rate: 8000
 
