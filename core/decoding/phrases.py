@@ -16,12 +16,13 @@ from motet.utils.errors import InputError
 logger = logging.getLogger(__name__)
 
 # Punctuation separates words, except for the apostrophe and the signs that are spoken.
-BOUNDARY = regex.compile(rf"(?V1)[[\p{{P}}\s{WORD_START}]--['&#@%]]")
+BOUNDARY = regex.compile(rf"(?V1)[[\p{{P}}\p{{Cc}}\s{WORD_START}]--['&#@%]]")
 UNSPACED_LETTER = regex.compile(UNSPACED)
 QUOTES = regex.compile(r"(?<!\w)'([^']+)'(?!\w)")
 COMMENT = regex.compile(r"(^|\s)#.*")
 LIST_MARK = regex.compile(r"^\s*\d+[.)]\s")
 FIELD_SEPARATOR = regex.compile(r"[,;\t|，、；،]|\s:|:(?=\s*[\d.]+\s*$)")
+HEADER = regex.compile(r"(?i)\W*(hot|key)? ?(word|phrase|term)s?\W*")
 NUMBER = regex.compile(r"""[\s"]*[-+]?[\d.]+[\s"]*""")
 
 
@@ -47,18 +48,23 @@ def read_phrases(path: Path) -> list[str]:
         ) from None
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"{\\rtf", b"%PDF")):
         raise InputError(f"{path} is not plain text. Save it as .txt, with a hotword on each line.")
-    phrases, numbered = [], []
+    phrases: list[str] = []
+    split_lines = []
     for number, line in enumerate(decode_text(data, path).splitlines(), start=1):
-        fields = FIELD_SEPARATOR.split(LIST_MARK.sub("", COMMENT.sub("", line)))
-        if len(fields) > 1 and any(map(NUMBER.fullmatch, fields)):
+        text = LIST_MARK.sub("", COMMENT.sub("", line))
+        fields = [field for field in FIELD_SEPARATOR.split(text) if _words_of(field)]
+        if not phrases and any(map(HEADER.fullmatch, fields)):
+            continue
+        if len(fields) > 1:
             fields = [field for field in fields if not NUMBER.fullmatch(field)]
-            numbered.append(number)
+            split_lines.append(number)
         phrases += fields
-    if numbered:
+    if split_lines:
         logger.warning(
-            "%s, line %d: numbers beside hotwords are ignored. One weight holds for them all.",
+            "%s, line %d has several fields. Each is taken for a hotword, and numbers are "
+            "ignored: one weight holds for all. Write one hotword on each line to be sure.",
             path,
-            numbered[0],
+            split_lines[0],
         )
     return phrases
 
@@ -105,7 +111,7 @@ def spell_phrases(phrases: Iterable[str], pieces: Iterable[str], source: object)
 def _words_of(phrase: str) -> str:
     text = QUOTES.sub(r"\1", APOSTROPHES.sub("'", SILENT.sub("", phrase)))
     text = BOUNDARY.sub(" ", unicodedata.normalize("NFC", text.replace("\u200b", "")))
-    return " ".join(text.split())
+    return " ".join(word for word in text.split() if word.strip("'"))
 
 
 def _spell(text: str, units: set[str]) -> str | None:

@@ -87,13 +87,14 @@ def test_a_model_of_whole_words_takes_only_those(caplog):
         "Café\r\nNew York\r\n".encode("utf-16"),
         '"Café", "New York",\n'.encode(),
         "- Café\n2. New York.\n".encode(),
-        "café :2.5\nnew york\t3\n".encode(),
+        "Hotwords:\ncafé; new york".encode(),
+        "word,weight\ncafé :2.5\nnew york\t3\n".encode(),
     ],
 )
 def test_a_file_as_people_write_it(tmp_path, data, caplog):
     (path := tmp_path / "hotwords.txt").write_bytes(data)
     assert Hotwords(path, SMALL).phrases == ["café", "new york"]
-    assert ("line 1: numbers beside hotwords are ignored" in caplog.text) == (b":2.5" in data)
+    assert ("has several fields" in caplog.text) == bool(re.search(b"[,;]", data))
 
 
 def test_what_is_no_list_of_hotwords_is_refused(tmp_path):
