@@ -11,6 +11,7 @@ TASKS = {
     "classification": "motet.core.inference.classifier:Classifier",
     "verification": "motet.core.inference.classifier:Verifier",
     "enhancement": "motet.core.inference.enhancer:Enhancer",
+    "attention": "motet.core.inference.attention:AttentionRecognizer",
     "ctc": "motet.core.inference.ctc:CTCRecognizer",
     "seq2seq": "motet.core.inference.seq2seq:Seq2SeqRecognizer",
 }

@@ -5,6 +5,7 @@ Lengths are whole numbers, and padding never changes a result.
 
 from motet.core.nn.acoustics import AddNoise, AddReverb
 from motet.core.nn.adapter import SpeechBrainAdapter
+from motet.core.nn.attention import TransformerDecoder
 from motet.core.nn.augmentation import Augmentation, Gain, RandomCrop, SpeedPerturb
 from motet.core.nn.chain import Chain, run_chain, run_on_utterance
 from motet.core.nn.conformer import Conformer
@@ -52,6 +53,7 @@ __all__ = [
     "StreamingConformer",
     "TimeStretch",
     "TranscriptTooLongError",
+    "TransformerDecoder",
     "UtteranceNorm",
     "check_lengths",
     "ctc_greedy_decode",

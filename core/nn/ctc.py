@@ -1,4 +1,4 @@
-"""Connectionist temporal classification: the loss and the greedy decoder."""
+"""Connectionist temporal classification: its losses and the greedy decoder."""
 
 import functools
 import logging
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from motet.core.nn.left_out import ADVICE, current_left_out
-from motet.core.nn.lengths import check_lengths, length_mask
+from motet.core.nn.lengths import check_lengths, length_mask, zero_padding
 from motet.utils.errors import InputError
 from motet.utils.readback import read_back
 
@@ -39,10 +39,7 @@ def ctc_loss(
         part.to(device, torch.int64) for part in (lengths, targets, target_lengths)
     )
     _check_targets(log_probs, lengths, targets, target_lengths, blank_id)
-    unalignable, left_out = (
-        _frames_needed(targets, target_lengths) > lengths,
-        current_left_out.get(),
-    )
+    unalignable, left_out = is_unalignable(lengths, targets, target_lengths), current_left_out.get()
     if log_probs.is_cuda and log_probs.numel() and (kernel := _cuda_kernel(device)):
         if left_out:
             left_out.add(unalignable)
@@ -66,6 +63,19 @@ def ctc_loss(
     return total.to(device) / count
 
 
+def consistency_loss(log_probs: Tensor, lengths: Tensor) -> Tensor:
+    """The penalty of consistency-regularized CTC (Yao et al., 2025), as a mean over the rows.
+
+    The batch's second half is another view of its first. Each row is drawn to its twin, by their
+    KL divergence summed over the frames. Twins of different lengths have no frames in common.
+    """
+    half = len(lengths) // 2
+    twins = log_probs.detach().roll(half, 0)
+    divergences = (twins.exp() * (twins - log_probs)).sum(2)
+    shared = lengths.where(lengths == lengths.roll(half), 0)
+    return zero_padding(divergences, shared).sum(1).mean()
+
+
 def ctc_greedy_decode(log_probs: Tensor, lengths: Tensor, *, blank_id: int) -> list[list[int]]:
     """Each frame's best token, with repeats merged and blanks dropped."""
     _check_scores(log_probs, lengths, blank_id)
@@ -73,6 +83,11 @@ def ctc_greedy_decode(log_probs: Tensor, lengths: Tensor, *, blank_id: int) -> l
     keep = length_mask(best, lengths) & (best != blank_id)
     keep[:, 1:] &= best[:, 1:] != best[:, :-1]
     return [row[kept].tolist() for row, kept in zip(best.cpu(), keep.cpu(), strict=True)]
+
+
+def is_unalignable(lengths: Tensor, targets: Tensor, target_lengths: Tensor) -> Tensor:
+    """True for the utterances that `ctc_loss` leaves out. A loss beside it must do the same."""
+    return _frames_needed(targets, target_lengths.to(targets.device)) > lengths.to(targets.device)
 
 
 def _check_scores(log_probs: Tensor, lengths: Tensor, blank_id: int) -> None:

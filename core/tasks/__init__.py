@@ -1,5 +1,6 @@
 """Ready Brains, with which a recipe is little more than its data and its YAML."""
 
+from motet.core.tasks.attention import AttentionBrain
 from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.classification import ClassificationBrain, VerificationBrain
 from motet.core.tasks.ctc import CTCBrain
@@ -8,6 +9,7 @@ from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.seq2seq import Seq2SeqBrain
 
 __all__ = [
+    "AttentionBrain",
     "CTCBrain",
     "ClassificationBrain",
     "EnhancementBrain",

@@ -22,6 +22,7 @@ MIXTURES = "--data_folder {sheet} --noise_folder {noises} --rir_folder {rooms}"
 OWN_DATA = "--train_data {sheet} --loader.batch_seconds 12"
 # The flags that shrink it, the score that it reports, and the verb that uses its model.
 TABLE = {
+    "an4/attention": (AN4, "WER", "transcribe"),
     "an4/ctc": (AN4, "WER", "transcribe"),
     "an4/speaker": (AN4, "EER", "verify"),
     "an4/wav2vec2": (AN4 + " --source {wav2vec2}", "WER", "transcribe"),

@@ -1,0 +1,82 @@
+"""Recognition with an attention decoder and CTC over one encoder."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from motet.core.data import PaddedBatch
+from motet.core.decoding.attention import joint_search, timed_tokens
+from motet.core.inference.recognizer import Recognizer
+from motet.core.inference.transcript import Word
+from motet.core.nn import ctc_loss, length_mask
+from motet.core.nn.attention import decoder_losses
+from motet.core.nn.ctc import is_unalignable
+from motet.utils.errors import InputError
+
+FRACTIONS = ("ctc_weight", "label_smoothing", "search_ctc_weight")
+
+
+class AttentionRecognizer(Recognizer):
+    """The chain ends in the encoder, whose frames go to the modules `ctc` and `decoder`."""
+
+    roles = ("ctc", "decoder")
+    default_settings: ClassVar[Mapping[str, Any]] = {
+        **Recognizer.default_settings,
+        "ctc_weight": 0.3,
+        "label_smoothing": 0.1,
+        "search_ctc_weight": 0.5,
+        "beam_size": 8,
+    }
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._check_settings()
+
+    def loss(self, encoded: Tensor, lengths: Tensor, batch: PaddedBatch) -> Tensor:
+        (targets, counts), blank = batch.tokens, self.tokenizer.blank_id
+        by_ctc = ctc_loss(self._log_probs(encoded), lengths, targets, counts, blank_id=blank)
+        targets = torch.where(length_mask(targets, counts), targets, blank)
+        logits = self.modules["decoder"](F.pad(targets, (1, 0), value=blank), encoded, lengths)
+        losses = decoder_losses(
+            logits, targets, counts, end_id=blank, label_smoothing=self.settings["label_smoothing"]
+        )
+        by_decoder = losses.masked_fill(is_unalignable(lengths, targets, counts), 0).mean()
+        weight = self.settings["ctc_weight"]
+        return weight * by_ctc + (1 - weight) * by_decoder
+
+    def search(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[list[Word]]:
+        self._check_settings()
+        decoder: Any = self.modules["decoder"]
+        log_probs, blank = self._log_probs(encoded), self.tokenizer.blank_id
+        found = joint_search(
+            decoder,
+            encoded,
+            log_probs,
+            lengths,
+            blank_id=blank,
+            beam_size=1 if greedy else self.settings["beam_size"],
+            ctc_weight=self.settings["search_ctc_weight"],
+        )
+        return [
+            self._pieces(timed_tokens(tokens, row[:frames], blank))
+            for tokens, row, frames in zip(found, log_probs.cpu(), lengths.tolist(), strict=True)
+        ]
+
+    def _log_probs(self, encoded: Tensor) -> Tensor:
+        return self.modules["ctc"](encoded).float().log_softmax(-1)
+
+    def _check_settings(self) -> None:
+        for name in FRACTIONS:
+            value = self.settings[name]
+            if type(value) not in (int, float) or not 0 <= value <= 1:
+                raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
+        if type(size := self.settings["beam_size"]) is not int or size < 1:
+            raise InputError(f"beam_size must be a whole number, at least 1, not {size!r}.")
+        if self.settings["ctc_weight"] in (0, 1):
+            raise InputError(
+                "ctc_weight must lie between 0 and 1, since the search needs both CTC and the "
+                "decoder trained. For CTC alone, use CTCBrain."
+            )
