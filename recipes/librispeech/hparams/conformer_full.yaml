@@ -35,6 +35,9 @@ tokenizer:
     model_type: unigram
     vocab_size: !ref <vocab_size>
 
+consistency_ctc: null  # A weight, such as 0.2. Each utterance is then encoded twice.
+intermediate_ctc: null  # Layers and their shares of the loss, such as {8: 0.3}.
+
 decoder: null  # Greedy. See the README for beam search.
 
 augment: !new:motet.core.nn.SpeedPerturb
