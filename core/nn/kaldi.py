@@ -35,7 +35,7 @@ class KaldiFbank(nn.Module):
         self.margin = self.width // 2 - self.hop // 2  # The first frame starts this early.
         self.n_fft = 1 << (self.width - 1).bit_length()
         povey = torch.hann_window(self.width, periodic=False) ** 0.85
-        self.register_buffer("window", povey, persistent=False)
+        self.register_buffer("window", F.pad(povey, (0, self.n_fft - self.width)), persistent=False)
         # Each row twice, for a bin's real and imaginary part: the product then adds them too.
         filters = _mel_filters(sample_rate, self.n_fft, n_mels).repeat_interleave(2, dim=0)
         self.register_buffer("filters", filters, persistent=False)
@@ -55,13 +55,15 @@ class KaldiFbank(nn.Module):
             )
         check_lengths(wavs, lengths)
         count = max((wavs.shape[1] + self.hop // 2) // self.hop, 1)
-        mirrored = _mirror_edges(wavs.float(), lengths.to(wavs.device), self.margin, self.width)
-        frames = mirrored.unfold(1, self.width, self.hop)[:, :count]
+        # One sample more at the start, for the pre-emphasis. It meets a zero of the window.
+        x = _mirror_edges(wavs.float(), lengths.to(wavs.device), self.margin + 1, self.n_fft)
         with torch.autocast(wavs.device.type, enabled=False):
-            frames = frames - frames.mean(2, keepdim=True)
-            # The first sample has none before it, but there the window is zero.
-            frames = frames.sub(frames.roll(1, 2), alpha=PREEMPHASIS) * self.window
-            parts = torch.view_as_real(torch.fft.rfft(frames, self.n_fft)).flatten(2)
+            means = x[:, 1:].unfold(1, self.width, self.hop)[:, :count].mean(2, keepdim=True)
+            # Kaldi removes a frame's mean and then emphasizes it. This order is equal, and faster.
+            emphasized = x[:, 1:].sub(x[:, :-1], alpha=PREEMPHASIS)
+            frames = emphasized.unfold(1, self.n_fft, self.hop)[:, :count]
+            frames = frames.sub(means, alpha=1 - PREEMPHASIS).mul_(self.window)
+            parts = torch.view_as_real(torch.fft.rfft(frames)).flatten(2)
             energies = (parts * parts) @ self.filters
         return energies.clamp(min=ENERGY_FLOOR).log(), (lengths + self.hop // 2) // self.hop
 
