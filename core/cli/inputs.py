@@ -41,6 +41,7 @@ def add_recognizer_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hotwords", type=Path, metavar="FILE", help="words and phrases to prefer, one a line")
     add("--hotword_weight", type=float, metavar="W", help="their bonus for each letter")
     add("--precision", choices=PRECISIONS, help="by default bf16 on a GPU that has it, else fp32")
+    add("--chunk_ms", type=int, help="what a streaming model hears at a time; 0 is everything")
 
 
 def open_model(args: argparse.Namespace, method: str | None = None) -> Any:
@@ -65,9 +66,11 @@ def _set_recognizer_options(model: Any, args: argparse.Namespace) -> None:
     if hasattr(model, "transcribe"):
         model.precision = args.precision
         model.set_hotwords(args.hotwords, args.hotword_weight)
-    elif args.hotwords or args.precision:
+        if args.chunk_ms is not None:
+            model.chunk_ms = args.chunk_ms
+    elif args.hotwords or args.precision or args.chunk_ms is not None:
         raise InputError(
-            f"--hotwords and --precision are for recognizers, but {args.model} is a "
+            f"--hotwords, --precision and --chunk_ms are for recognizers, but {args.model} is a "
             f"{model.title.lower()}."
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from motet.core.cli import live
 from motet.core.cli.inputs import (
     Inputs,
     add_model_arguments,
@@ -40,13 +41,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--force", action="store_true", help="replace subtitles in that folder that were edited"
     )
+    parser.add_argument(
+        "--stream",
+        action="store_true",
+        help="write while listening; the input - is raw 16-bit mono samples on standard input",
+    )
+    parser.add_argument("--sample_rate", type=int, help="of those samples; the model's by default")
 
 
 def run(args: argparse.Namespace) -> int:
     output: Path | None = args.output
     suffix = output.suffix[1:].lower() if output else ""
     form = args.format or (suffix if suffix in FORMATS else "text")
-    inputs = Inputs(args.inputs, args.data_root)
+    inputs = live.read_inputs(args)
     if output and form in SUBTITLES and suffix != form and not is_stream(output):
         _write_subtitles(args, inputs, output, form)
     elif form in SUBTITLES and len(inputs.items) > 1:
@@ -54,7 +61,11 @@ def run(args: argparse.Namespace) -> int:
     elif output:
         _write_file(args, inputs, output, form)
     elif inputs.items:
-        for text in _formatted(_transcribe(args, inputs), form):
+        if args.stream and form == "text":
+            texts = live.growing_lines(args, inputs)
+        else:
+            texts = _formatted(_transcribe(args, inputs), form)
+        for text in texts:
             print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
     return inputs.exit_status
 
@@ -62,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
 def _transcribe(args: argparse.Namespace, inputs: Inputs) -> Iterator[tuple[str, Transcript]]:
     if not inputs.items:
         return iter(())
+    if args.stream:
+        return inputs.paired_with(live.transcripts(args, inputs))
     return inputs.paired_with(open_model(args, "transcribe").transcribe_each(inputs.audios))
 
 

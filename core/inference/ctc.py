@@ -7,6 +7,8 @@ from torch import Tensor
 
 from motet.core.data import PaddedBatch
 from motet.core.decoding.ctc import CTCSearch, tokens_along
+from motet.core.decoding.stream_search import StreamSearch
+from motet.core.decoding.tokens import Token
 from motet.core.dsp import forced_align
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.transcript import Word
@@ -37,6 +39,13 @@ class CTCRecognizer(Recognizer):
         searches = ((CTCSearch(self.tokenizer.blank_id, hotwords), row) for row in rows)
         return [self._pieces(search.step(row) + search.unfinished()) for search, row in searches]
 
+    @property
+    def _streams_as_it_searches(self) -> bool:
+        return not self.assets.get("decoder")
+
+    def _stream_search(self) -> StreamSearch:
+        return _LogitSearch(self.tokenizer.blank_id, self.hotwords)
+
     def _align(self, scores: Tensor, text: str) -> list[Word]:
         """Times and probabilities for a beam search's words, by their alignment."""
         tokens, blank = self.tokenizer.encode(text), self.tokenizer.blank_id
@@ -52,3 +61,10 @@ class CTCRecognizer(Recognizer):
             Word(" " * (index == 0) + letter, frame, frame + 1, 0.0)
             for index, (letter, frame) in enumerate(zip(text, places, strict=True))
         ]
+
+
+class _LogitSearch(CTCSearch):
+    """A stream's frames come straight from the chain, without the softmax of `encode`."""
+
+    def step(self, encoded: Tensor) -> list[Token]:
+        return super().step(encoded.float().log_softmax(-1))

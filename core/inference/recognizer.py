@@ -1,23 +1,32 @@
 """Speech to text, for any kind of model."""
 
+import logging
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import groupby
 from typing import Any, ClassVar, overload
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from motet.core.data import DynamicItemDataset
 from motet.core.decoding.hotwords import DEFAULT_WEIGHT, Hotwords
+from motet.core.decoding.stream_search import StreamSearch
 from motet.core.decoding.tokens import Token
 from motet.core.inference.batching import Chunk
 from motet.core.inference.model import CHUNK_SECONDS, Model, one_or_many
-from motet.core.inference.recording import Audio
+from motet.core.inference.recording import Audio, Recording
+from motet.core.inference.stream import Stream, stream_recording
+from motet.core.inference.stream_encoder import StreamEncoder, is_streamable
 from motet.core.inference.transcript import Transcript, Word, join
+from motet.core.nn import StreamingConformer
 from motet.core.text.tokenizer import WORD_START
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 from motet.utils.tuning import PRECISIONS, quickest_precision, tuned_kernels
+
+logger = logging.getLogger(__name__)
 
 
 class Recognizer(Model):
@@ -90,8 +99,67 @@ class Recognizer(Model):
         self, audios: Iterable[Audio], sample_rate: int | None = None
     ) -> Iterator[Transcript | InputError]:
         """Yield each recording's text in order, or the error that it met."""
-        for chunks in self._process(audios, sample_rate, self._recognize):
-            yield chunks if isinstance(chunks, InputError) else _joined(chunks)
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        # A model that can stream needn't cut up long recordings, so they get no seams.
+        can_stream = (
+            self._streams_as_it_searches and self.chunk_ms and is_streamable(self._chain_modules)
+        )
+        for is_long, group in groupby(audios, lambda a: can_stream and self._is_long(a, rate)):
+            if is_long:
+                yield from (self._streamed(audio, rate) for audio in group)
+                continue
+            for chunks in self._process(group, sample_rate, self._recognize):
+                yield chunks if isinstance(chunks, InputError) else _joined(chunks)
+
+    def stream(self, sample_rate: int | None = None, chunk_ms: int | None = None) -> Stream:
+        """Begin a recording that arrives in pieces. The arguments default to the model's own."""
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        encoder = StreamEncoder(self._chain_modules, self.sample_rate, rate, chunk_ms)
+        search = self._stream_search()
+        if not self._streams_as_it_searches:
+            logger.warning("A stream is decoded greedily, and not with this model's beam search.")
+        return Stream(encoder, search, self._pieces, shows_unfinished=not self.hotwords)
+
+    @property
+    def chunk_ms(self) -> int:
+        """How much a streaming model hears at a time, also in `transcribe`. 0 is everything."""
+        return next((encoder.chunk_ms for encoder in self._streaming_encoders), 0)
+
+    @chunk_ms.setter
+    def chunk_ms(self, value: int) -> None:
+        if not self._streaming_encoders:
+            raise InputError("This model has no StreamingConformer, so chunk_ms can't be set.")
+        for encoder in self._streaming_encoders:
+            encoder.frames_in(value)
+            encoder.chunk_ms = value
+
+    @property
+    def _streaming_encoders(self) -> list[StreamingConformer]:
+        return [each for each in self.modules.modules() if isinstance(each, StreamingConformer)]
+
+    @property
+    def _chain_modules(self) -> list[nn.Module]:
+        return [self.modules[name] for name in self.chain]
+
+    @property
+    def _streams_as_it_searches(self) -> bool:
+        """Whether `_stream_search` finds what `search` does, and not something greedier."""
+        return False
+
+    def _stream_search(self) -> StreamSearch:
+        raise InputError(f"A '{self.task}' model can't stream. CTC models and transducers can.")
+
+    def _is_long(self, audio: Audio, sample_rate: int) -> bool:
+        self._check_limits()
+        with suppress(InputError):  # It is reported in its turn.
+            return Recording(audio, sample_rate).duration > self.chunk_seconds
+        return False
+
+    def _streamed(self, audio: Audio, sample_rate: int) -> Transcript | InputError:
+        try:
+            return deque(stream_recording(self.stream, audio, sample_rate), maxlen=1).pop()
+        except InputError as error:
+            return error
 
     @contextmanager
     def _inference(self) -> Iterator[None]:
