@@ -25,6 +25,7 @@ TABLE = {
     "an4/attention": (AN4, "WER", "transcribe"),
     "an4/ctc": (AN4, "WER", "transcribe"),
     "an4/speaker": (AN4, "EER", "verify"),
+    "an4/streaming": (AN4, "WER", "transcribe"),
     "an4/wav2vec2": (AN4 + " --source {wav2vec2}", "WER", "transcribe"),
     "common_voice/wav2vec2": (
         COMMON_VOICE + " --source {wav2vec2} --loader.batch_seconds 6 --output_only_steps 2",
@@ -52,6 +53,7 @@ TABLE = {
     "asr": (OWN_DATA, "WER", "transcribe"),
     "classification": (OWN_DATA, "accuracy", "classify"),
     "enhancement": (OWN_DATA, "SI-SNR", "enhance"),
+    "streaming": (OWN_DATA, "WER", "transcribe"),
 }
 
 

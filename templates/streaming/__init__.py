@@ -1,0 +1,1 @@
+"""A streaming speech recognizer to start from."""
