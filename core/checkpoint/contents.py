@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,14 @@ class OnDevice:
         return OnDevice, (self.tensor.detach().cpu(),)
 
 
+@dataclass
+class InSource:
+    """A frozen weight that is not stored, since the pretrained model `source` holds it."""
+
+    source: str
+    digest: str
+
+
 class Contents:
     """State split into JSON and tensors. It shares memory with the training until `copy_aside`."""
 
@@ -83,6 +92,8 @@ class Contents:
                 return {"$tensor": self._add(value, where)}
         if isinstance(value, OnDevice):
             return {"$on device": self._encode(value.tensor, where)}
+        if isinstance(value, InSource):
+            return {"$in source": [value.source, value.digest]}
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
             tag = "$array" if isinstance(value, np.ndarray) else "$number"
             return {tag: self._encode(torch.from_numpy(np.array(value, order="C")), where)}
@@ -164,11 +175,13 @@ class Stored:
 
     @contextmanager
     def _decoders(self) -> Iterator[dict[str, Any]]:
+        frozen = cache(_frozen_weights)
         with safe_open(self.folder / TENSORS, framework="pt") as file:
             yield {
                 # A mapped tensor would keep a pruned checkpoint's space in use.
                 "$tensor": lambda key: file.get_tensor(key).clone(),
                 "$on device": _to_accelerator,
+                "$in source": lambda place: frozen().read(*place),
                 "$complex": torch.view_as_complex,
                 "$array": torch.Tensor.numpy,
                 "$number": lambda tensor: tensor.numpy()[()],
@@ -186,6 +199,13 @@ def write_file(path: Path, pieces: Iterable[Any]) -> dict[str, Any]:
         file.flush()
         os.fsync(file.fileno())
         return {"bytes": file.tell(), "sha256": digest.hexdigest()}
+
+
+def _frozen_weights() -> Any:
+    # Imported here because it is slow to load, and few runs need it.
+    from motet.core.pretrained.frozen import FrozenWeights
+
+    return FrozenWeights()
 
 
 def _to_accelerator(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from motet.core.checkpoint.contents import Contents, OnDevice, Stored
+from motet.core.checkpoint.contents import Contents, InSource, OnDevice, Stored
 from motet.utils.distributed.job import Job
 from motet.utils.errors import InputError
 from motet.utils.internals import copy_module_versions
@@ -46,7 +46,7 @@ def state_of(value: Any) -> Any:
 
 def capture(job: Job, objects: Mapping[str, Any], partial: Iterable[str] = ()) -> Contents:
     """A collective. Of the objects named in `partial`, every rank holds a part of its own."""
-    states = {name: state_of(value) for name, value in objects.items()}
+    states = {name: _state_to_store(value) for name, value in objects.items()}
     own = {
         name: map_tensors(states[name], _remembering_device)
         for name, value in objects.items()
@@ -147,6 +147,16 @@ def map_tensors(state: Any, change: Callable[[Any], Any], kind: type = torch.Ten
 def parameters_of(optimizers: Iterable[Optimizer]) -> Sequence[torch.Tensor]:
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     return list({id(p): p for group in groups for p in group["params"]}.values())
+
+
+def _state_to_store(value: Any) -> Any:
+    """A pretrained model with LoRA leaves its frozen weights in its source."""
+    state = state_of(value)
+    for prefix, module in value.named_modules() if isinstance(value, nn.Module) else ():
+        for name, place in getattr(module, "_weights_in_source", dict)().items():
+            if (key := f"{prefix}.{name}".lstrip(".")) in state:
+                state[key] = InSource(*place)
+    return state
 
 
 def _remembering_device(tensor: torch.Tensor) -> Any:

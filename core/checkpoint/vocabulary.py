@@ -25,12 +25,13 @@ def vocabulary_of(value: Any) -> Vocabulary | None:
 def vocabularies_in(folder: Path) -> dict[str, tuple[str, Vocabulary]]:
     """The fingerprint and the vocabulary of the tokenizer and the labels saved in a folder."""
     # Imported here because they are slow to load, and few runs need them.
-    from motet.core.pretrained import Alphabet
+    from motet.core.pretrained import Alphabet, ParakeetTokenizer
     from motet.core.text import CategoricalEncoder, SentencePiece
 
     kinds: list[tuple[str, Any]] = [
         ("tokenizer", SentencePiece),
         ("tokenizer", Alphabet),
+        ("tokenizer", ParakeetTokenizer),
         ("labels", CategoricalEncoder),
     ]
     found = {}

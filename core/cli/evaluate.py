@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recognizer_arguments(parser)
     add = parser.add_argument
     add("--normalize", action="store_true", help="ignore case and punctuation")
-    add("--language", metavar="CODE", help="normalize by this language's rules")
+    add("--language", metavar="CODE", help="normalize by its rules; Whisper is told it")
     add("--label_column", metavar="NAME", help="of labels or speakers; the model's by default")
     add(
         "--on_bad_audio",

@@ -27,7 +27,9 @@ class Input(NamedTuple):
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a model folder, a finished run, or a hub id")
+    parser.add_argument(
+        "model", help="a model folder, a finished run, or a Hugging Face name or folder"
+    )
     parser.add_argument("inputs", nargs="+", type=Path, help="audio files, folders or manifests")
     parser.add_argument("--data_root", type=Path, help="where a manifest's audio paths start")
     parser.add_argument("--device", help="cpu, cuda, cuda:N or mps; the best by default")
@@ -49,9 +51,14 @@ def open_model(args: argparse.Namespace, method: str | None = None) -> Any:
     from motet.core.inference import load_model
 
     tune_process()
-    model = load_model(args.model, device=args.device, trust_code=args.trust_code)
+    language = getattr(args, "language", None)
+    model = load_model(
+        args.model, device=args.device, trust_code=args.trust_code, language=language
+    )
     if method and not hasattr(model, method):
         raise InputError(f"{args.model} is a {model.title.lower()}, which can't {method}.")
+    if language and method == "transcribe" and not model.settings.get("language"):
+        warn("--language is left out: only a Whisper in Hugging Face's format takes one.")
     for name in ("batch_seconds", "chunk_seconds"):
         if (value := getattr(args, name)) is not None:
             setattr(model, name, value)

@@ -32,6 +32,7 @@ Results = Iterable[tuple[str, Transcript]]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add_recognizer_arguments(parser)
+    parser.add_argument("--language", metavar="CODE", help="for Whisper; detected by default")
     parser.add_argument(
         "--format", choices=FORMATS, help="by default the output's suffix, or else `id text` lines"
     )

@@ -9,13 +9,20 @@ from typing import Any, NamedTuple
 
 from motet.core.decoding import BeamSearch
 from motet.core.inference.folder import file_in
-from motet.core.pretrained import Alphabet, WhisperTokenizer, alphabet
+from motet.core.pretrained import (
+    Alphabet,
+    ParakeetTokenizer,
+    WhisperTokenizer,
+    alphabet,
+    parakeet_tokenizer,
+)
 from motet.core.text import CategoricalEncoder, SentencePiece
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import write_json, write_text
 
 DECODER, LANGUAGE_MODEL, WORDS = "decoder.json", "decoder.lm", "decoder.words"
 DECODER_SETTINGS = ("beam_size", "lm_weight", "word_score")
+Tokenizer = SentencePiece | Alphabet | ParakeetTokenizer
 
 
 class Asset(NamedTuple):
@@ -24,11 +31,13 @@ class Asset(NamedTuple):
     load: Callable[[Path], Any]
 
 
-def _save_tokenizer(tokenizer: SentencePiece | Alphabet, folder: Path) -> None:
+def _save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
     tokenizer.save(folder)
 
 
-def _load_tokenizer(folder: Path) -> SentencePiece | Alphabet:
+def _load_tokenizer(folder: Path) -> Tokenizer:
+    if (folder / parakeet_tokenizer.FILE_NAME).exists():
+        return ParakeetTokenizer.load(folder)
     return (Alphabet if (folder / alphabet.FILE_NAME).exists() else SentencePiece).load(folder)
 
 
@@ -54,7 +63,7 @@ def _load_decoder(folder: Path) -> BeamSearch:
 
 
 ASSETS = {
-    "tokenizer": Asset(SentencePiece | Alphabet, _save_tokenizer, _load_tokenizer),
+    "tokenizer": Asset(Tokenizer, _save_tokenizer, _load_tokenizer),
     "whisper_tokenizer": Asset(WhisperTokenizer, WhisperTokenizer.save, WhisperTokenizer.load),
     "labels": Asset(CategoricalEncoder, CategoricalEncoder.save, CategoricalEncoder.load),
     "decoder": Asset(BeamSearch, _save_decoder, _load_decoder),

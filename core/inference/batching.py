@@ -46,14 +46,20 @@ Reading = tuple[Job, Future[Tensor]]
 
 
 def run_jobs(
-    jobs: Sequence[Job], work: Work, batch_seconds: float, device: torch.device
+    jobs: Sequence[Job],
+    work: Work,
+    batch_seconds: float,
+    device: torch.device,
+    is_padding_free: bool,
 ) -> dict[Recording, InputError]:
     """Give each chunk its result, and return the recordings that fail.
 
     Threads read the next batch while `work` runs on this one, and no further ahead.
     """
     on_cpu = device.type == "cpu"
-    batches = _by_length(jobs, batch_seconds, CPU_PADDING_SECONDS if on_cpu else math.inf)
+    batches = _by_length(
+        jobs, batch_seconds, CPU_PADDING_SECONDS if on_cpu and not is_padding_free else math.inf
+    )
     readers = ThreadPoolExecutor(1 if on_cpu else min(MOST_READERS, usable_cores()), "reader")
     failures: dict[Recording, InputError] = {}
     try:

@@ -12,9 +12,11 @@ from motet.utils.files import PathLike
 
 FORMAT = 1
 DESCRIPTION, MODULES, WEIGHTS, CARD = "model.json", "model.yaml", "model.safetensors", "README.md"
+HUB_CONFIG = "config.json"  # It marks a model in Hugging Face's format.
 DRAFT = "model_draft"
 ASSET_FILES = (
     *("tokenizer.model", "alphabet.json", "whisper_tokens.json", "whisper_prompt.json"),
+    "parakeet_tokens.json",
     *("labels.json", "decoder.json", "decoder.lm", "decoder.lm.gz", "decoder.words"),
 )
 
@@ -60,7 +62,10 @@ def file_in(folder: Path, name: str) -> Path:
 
 
 def find_model(source: PathLike, with_code: bool = False) -> Path:
-    """A model folder, the one inside a run, or a copy of `owner/name[@revision]` from the hub."""
+    """A model folder, the one inside a run, or a copy of `owner/name[@revision]` from the hub.
+
+    Of a hub's model in Hugging Face's format, the copy has only `HUB_CONFIG` so far.
+    """
     path = Path(source).expanduser()
     for folder in (path, path / "model"):
         if (folder / DESCRIPTION).exists():
@@ -68,8 +73,13 @@ def find_model(source: PathLike, with_code: bool = False) -> Path:
     run = path.parent if path.name == "model" else path
     if (run / "checkpoints").is_dir():
         raise InputError(f"The run {run} has no model yet. Write one with: motet export {run}")
+    if (path / HUB_CONFIG).is_file():
+        return path
     if path.exists():
-        raise InputError(f"{path} is not a Motet model: that is a folder with {DESCRIPTION} in it.")
+        raise InputError(
+            f"{path} is not a Motet model: that is a folder with {DESCRIPTION} in it. "
+            f"Nor is it one of Hugging Face's, which has {HUB_CONFIG}."
+        )
     hub_id = HUB_ID.fullmatch(source) if isinstance(source, str) else None
     if not hub_id or Path(hub_id[1]).exists():
         raise InputError(f"There is no model folder {path}.")
@@ -80,11 +90,15 @@ def _download(repository: str, revision: str | None, with_code: bool) -> Path:
     absent = f"There is no model folder {repository}"
     try:
         from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import HfHubHTTPError
+        from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
     except ImportError:
         raise InputError(f"{absent}. For a hub id: pip install huggingface_hub.") from None
     try:
         # The small file first, so that another toolkit's gigabytes are never fetched.
+        try:
+            download(repository, revision, [DESCRIPTION])
+        except EntryNotFoundError:
+            return download(repository, revision, [HUB_CONFIG])
         folder = download(repository, revision, [DESCRIPTION, MODULES, WEIGHTS, *ASSET_FILES])
         # Only a listing names the rest, such as the author's code, and a mirror may have none.
         with suppress(HfHubHTTPError):
@@ -93,6 +107,4 @@ def _download(repository: str, revision: str | None, with_code: bool) -> Path:
         return folder
     except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{absent}, and the hub gave no Motet model by that id: {reason}"
-        ) from None
+        raise InputError(f"{absent}, and the hub gave no model by that id: {reason}") from None

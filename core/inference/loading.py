@@ -14,7 +14,15 @@ from motet.core.config.document import Document
 from motet.core.config.recipe import Recipe
 from motet.core.config.run_options import parse_option
 from motet.core.inference.assets import asset
-from motet.core.inference.folder import MODULES, WEIGHTS, Description, file_in, find_model
+from motet.core.inference.folder import (
+    DESCRIPTION,
+    MODULES,
+    WEIGHTS,
+    Description,
+    file_in,
+    find_model,
+)
+from motet.core.inference.hub import open_hub_model
 from motet.core.inference.safety import check_links, check_untrusted, check_untrusted_task
 from motet.core.inference.task_names import Task, model_class
 from motet.core.inference.weights import load_weights
@@ -28,17 +36,27 @@ SAMPLE_RATES = range(1000, 768_001)
 
 
 def load_model(
-    source: PathLike, *, device: str | torch.device | None = None, trust_code: bool = False
+    source: PathLike,
+    *,
+    device: str | torch.device | None = None,
+    trust_code: bool = False,
+    language: str | None = None,
 ) -> Any:
     """Open a model folder, a finished run, or `owner/name[@revision]` on the Hugging Face hub.
 
     The result is a `Model` with its task's methods, such as `transcribe`. No code of the model's
     author runs, unless `trust_code` is set. `device` is the best one by default.
+
+    It also opens wav2vec 2.0, Whisper and Parakeet in Hugging Face's own format. Such a Whisper
+    detects the language, unless `language` names it.
     """
     place = find_device(parse_option("device", device, "device"))
     folder = find_model(source, with_code=trust_code)
     if not trust_code:
         check_links(folder)
+    if not (folder / DESCRIPTION).exists():
+        description, modules, assets = open_hub_model(str(source), language)
+        return model_class(description.task)(description, modules.eval().to(place), assets, place)
     description = Description.read(folder)
     document = Document.read(file_in(folder, MODULES))
     if not trust_code:

@@ -41,6 +41,7 @@ class Model:
     default_settings: ClassVar[Mapping[str, Any]] = {}
     # What `score` gives.
     score_names: ClassVar[tuple[str, ...]] = ()
+    _is_padding_free: ClassVar[bool] = False  # As for a model that always hears a whole window.
     # For the model card.
     title: ClassVar[str] = "Speech model"
     hub_tag: ClassVar[str] = "other"
@@ -147,7 +148,7 @@ class Model:
         }
         jobs = [Job(recording, chunk) for recording in chunks for chunk in chunks[recording]]
         with self._inference():
-            failures = run_jobs(jobs, work, self.batch_seconds, self.device)
+            failures = run_jobs(jobs, work, self.batch_seconds, self.device, self._is_padding_free)
         return [
             each if isinstance(each, InputError) else failures.get(each, chunks[each])
             for each in opened

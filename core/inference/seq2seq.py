@@ -1,31 +1,108 @@
 """Recognition with a model that writes one token after another, such as Whisper."""
 
+import math
+from collections.abc import Iterable, Iterator
+from itertools import tee
 from typing import Any
 
 from torch import Tensor
 
+from motet.core.inference.batching import Chunk, Work
+from motet.core.inference.hallucination import QUIETEST_SPEECH, is_silence, without_loops
 from motet.core.inference.recognizer import Recognizer
+from motet.core.inference.recording import Audio, Recording
 from motet.core.inference.transcript import Word
+from motet.core.pretrained.whisper import FRAMES_A_SECOND, Transcription
 from motet.utils.errors import InputError
+
+# A chunk in which the model loops is heard again in halves, if it lasts longer than this.
+SHORTEST_TO_HALVE, HALVES_OVERLAP = 12.0, 3.0
+LEAST_BATCH_SECONDS = 240.0  # Eight windows of 30 s, since a step of fewer costs nearly as much.
+
+
+class Heard(list[Word]):
+    """A chunk's pieces."""
+
+    is_silence = False
 
 
 class Seq2SeqRecognizer(Recognizer):
+    """In a recording of several chunks, it drops text for silence, and mends repetition."""
+
     required_assets = ("whisper_tokenizer",)
+    _is_padding_free = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.batch_seconds = max(self.batch_seconds, LEAST_BATCH_SECONDS)
 
     @property
     def tokenizer(self) -> Any:
         return self.assets["whisper_tokenizer"]
 
+    @property
+    def _whisper(self) -> Any:
+        return self.modules[self.chain[-1]]
+
     def decode(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[str]:
         """Without the words' times, which would take another pass."""
-        return [self.tokenizer.decode(ids) for ids in self._generate(encoded)]
+        return [self.tokenizer.decode(found.ids) for found in self._generate(encoded)]
 
-    def _generate(self, encoded: Tensor) -> list[list[int]]:
-        model: Any = self.modules[self.chain[-1]]
-        return model.generate(encoded, self.tokenizer.prompt, self.tokenizer.end_id)
+    def search(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[list[Word]]:
+        results = zip(encoded, lengths.tolist(), self._generate(encoded), strict=True)
+        return [self._timed(*result) for result in results]
+
+    def _generate(self, encoded: Tensor) -> list[Transcription]:
+        tokenizer = self.tokenizer
+        marks = tokenizer.end_id, tokenizer.language_ids, tokenizer.no_speech_id
+        return self._whisper.search(encoded, tokenizer.prompt, *marks)
+
+    def _timed(self, encoded: Tensor, frames: int, found: Transcription) -> Heard:
+        times = self._whisper.time_tokens(encoded, frames, found.prompt, found.ids)
+        spans = [[round(time * FRAMES_A_SECOND) for time in span] for span in times]
+        heard = Heard(
+            Word(
+                text,
+                spans[first][0],
+                spans[stop - 1][1],
+                math.prod(found.probabilities[first:stop]),
+            )
+            for text, first, stop in self.tokenizer.spans(found.ids)
+        )
+        heard.is_silence = is_silence(found)
+        return heard
+
+    def _process(
+        self, audios: Iterable[Audio], sample_rate: int | None, work: Work
+    ) -> Iterator[list[Chunk[Any]] | InputError]:
+        audios, again = tee(audios)
+        for chunks, audio in zip(super()._process(audios, sample_rate, work), again, strict=True):
+            if not isinstance(chunks, InputError) and len(chunks) > 1:
+                try:
+                    recording = Recording(audio, self.sample_rate, sample_rate)
+                    chunks = [part for chunk in chunks for part in self._guarded(chunk, recording)]
+                except InputError as error:
+                    chunks = error
+            yield chunks
+
+    def _guarded(self, chunk: Chunk[Any], recording: Recording) -> Iterator[Chunk[Any]]:
+        """What a loop hid is heard in the halves, and so is a repetition that was really said."""
+        start, end, pieces = chunk.start, chunk.end, without_loops(chunk.result)
+        if chunk.result.is_silence or not any(c.isalnum() for p in pieces for c in p.text):
+            yield Chunk(start, end, [])
+        elif len(pieces) == len(chunk.result) or end - start <= SHORTEST_TO_HALVE:
+            yield Chunk(start, end, pieces)
+        else:
+            half = (end - start + HALVES_OVERLAP) / 2
+            spans = (start, start + half), (end - half, end)
+            halves = super()._process([recording.read(*s) for s in spans], None, self._recognize)
+            for span, heard in zip(spans, halves, strict=True):
+                if isinstance(heard, InputError):
+                    raise heard
+                yield from self._guarded(Chunk(*span, heard[0].result), recording)
 
     def _recognize(self, signals: list[Tensor]) -> list[list[Word]]:
-        model: Any = self.modules[self.chain[-1]]
+        model = self._whisper
         if self.chunk_seconds > model.window_seconds:
             raise InputError(
                 f"chunk_seconds can be at most {model.window_seconds:g} for this model."
@@ -33,19 +110,16 @@ class Seq2SeqRecognizer(Recognizer):
         # Each signal takes up a whole window, however short it is.
         size = max(1, int(self.batch_seconds / model.window_seconds))
         batches = (signals[start : start + size] for start in range(0, len(signals), size))
-        return [words for batch in batches for words in self._words(model, batch)]
+        return [words for batch in batches for words in self._words(batch)]
 
-    def _words(self, model: Any, signals: list[Tensor]) -> list[list[Word]]:
-        (encoded, frames), tokenizer = self._run(signals), self.tokenizer
-        found = self._generate(encoded)
-        words = []
-        for signal, row, count, ids in zip(signals, encoded, frames.tolist(), found, strict=True):
+    def _words(self, signals: list[Tensor]) -> Iterator[list[Word]]:
+        results: list[Any] = self.search(*self._run(signals))
+        for signal, heard in zip(signals, results, strict=True):
             seconds = len(signal) / self.sample_rate
-            times = model.time_tokens(row, count, tokenizer.prompt, ids)
-            words.append(
-                [
-                    Word(text, min(times[first][0], seconds), min(times[stop - 1][1], seconds))
-                    for text, first, stop in tokenizer.spans(ids)
-                ]
-            )
-        return words
+            timed = [piece.moved(scale=1 / FRAMES_A_SECOND) for piece in heard]
+            heard[:] = [
+                Word(p.text, min(p.start, seconds), min(p.end, seconds), p.confidence)
+                for p in timed
+            ]
+            heard.is_silence |= float(signal.abs().max()) < QUIETEST_SPEECH
+            yield heard

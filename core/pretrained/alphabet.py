@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from motet.core.pretrained.sources import fetch, read_json
+from motet.core.pretrained.vocabulary import characters_of, differ_in_case, swap_case
 from motet.core.text.tokenizer import WORD_START
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, write_json
@@ -20,6 +21,8 @@ class Alphabet:
     def __init__(self, source: PathLike, lowercase: bool = False) -> None:
         folder = fetch(source, weights=False)
         ids, names = read_json(folder / "vocab.json"), read_json(folder / "tokenizer_config.json")
+        if isinstance(ids.get(names.get("target_lang", "")), dict):  # MMS lists many alphabets.
+            ids = ids[names["target_lang"]]
         separator = _token(names.get("word_delimiter_token")) or "|"
         if separator not in ids:
             raise InputError(
@@ -59,10 +62,18 @@ class Alphabet:
         """As with `SentencePiece`, an unknown piece is a word of its own."""
         return " ".join("".join(self._text_of(int(id)) for id in ids).split())
 
+    def extended(self, texts: Iterable[str | None]) -> "Alphabet":
+        """A copy in the case of `texts`, with the characters that it lacks as further pieces."""
+        pieces, letters = self.pieces, characters_of(texts)
+        if differ_in_case(pieces, letters):
+            pieces = [swap_case(piece) if len(piece) == 1 else piece for piece in pieces]
+        copy, lacking = type(self).__new__(type(self)), sorted(letters.keys() - set(pieces))
+        copy._define([*pieces, *lacking], self.blank_id, self.unk_id)
+        return copy
+
     def check_covers(self, texts: Iterable[str | None]) -> None:
         """A head that is trained on characters that it lacks learns to write "unknown"."""
-        used = set[str]().union(*(text or "" for text in texts))
-        if lacking := sorted(c for c in used - self._ids.keys() if not c.isspace()):
+        if lacking := sorted(characters_of(texts).keys() - self._ids.keys()):
             is_case = any(letter.swapcase() in self._ids for letter in lacking)
             advice = "Match its case, as with the Alphabet's lowercase: true. " * is_case
             raise InputError(

@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from motet.core.pretrained.sources import library, read_json
+from motet.core.pretrained.frozen import digest_of, digests_in
+from motet.core.pretrained.sources import fetch, lasting_name, library, read_json
 from motet.utils.errors import InputError, did_you_mean
+from motet.utils.files import PathLike
 
 logger = logging.getLogger(__name__)
 Settings = Mapping[str, Any]
@@ -20,13 +22,29 @@ LORA_SETTINGS = ("r", "lora_alpha", "lora_dropout", "target_modules", "use_rslor
 MASK_EMBEDDING = "masked_spec_embed"
 
 
+class NoHeadError(InputError):
+    """The source is an encoder alone, which writes no text."""
+
+
 class Pretrained(nn.Module):
     """Holds a transformers model as `model`. Its export has all it needs without the source."""
 
     file_arguments = ("source",)
     model_types: ClassVar[tuple[str, ...]]
+    # The dotted names of the encoder, of its first convolutions and of its list of layers.
+    encoder_name: ClassVar[str]
+    front_name: ClassVar[str]
+    layers_name: ClassVar[str]
     sample_rate = 16000
+    has_new_head = False  # One that `_set_vocabulary` made, and that must learn to write.
     model: Any
+
+    def _fetch(self, source: PathLike | None, lora: Settings | None) -> Path | None:
+        folder = None if source is None else fetch(source)
+        self._source, self._source_digests = "", set[str]()
+        if source is not None and folder and lora is not None:
+            self._source, self._source_digests = lasting_name(source, folder), digests_in(folder)
+        return folder
 
     def _configure(self, folder: Path | None, changes: Settings | None) -> Any:
         """The folder's configuration with `changes`, and with nothing that could name code."""
@@ -38,11 +56,9 @@ class Pretrained(nn.Module):
                 f"{folder or 'The config'} describes a model of type {model_type}, but "
                 f"{type(self).__name__} takes {', '.join(self.model_types)}."
             )
-        kind = transformers.CONFIG_MAPPING[model_type]
-        known = _architecture(kind())
-        for key in changes.keys() - known.keys() if folder else ():
-            raise InputError(f"{model_type} has no setting '{key}'.{did_you_mean(key, known)}")
-        return kind(**{key: value for key, value in (stored | changes).items() if key in known})
+        if model_type not in transformers.CONFIG_MAPPING:
+            raise InputError(f"{model_type} needs a newer library: pip install -U transformers.")
+        return _configured(transformers.CONFIG_MAPPING[model_type], stored, changes, bool(folder))
 
     def _build(self, auto_class: str, folder: Path | None, config: Any) -> Any:
         kind = getattr(library("transformers"), auto_class)
@@ -50,7 +66,7 @@ class Pretrained(nn.Module):
         if folder is None:
             return kind.from_config(config, **options)
         try:
-            with _quietly():
+            with quietly():
                 model, report = kind.from_pretrained(
                     folder,
                     config=config,
@@ -80,20 +96,52 @@ class Pretrained(nn.Module):
         except ValueError as error:
             raise InputError(f"Can't add LoRA: {error}") from None
 
+    def _weights_in_source(self) -> dict[str, tuple[str, str]]:
+        """With LoRA, the source and the digest of each frozen weight that is still the source's."""
+        weights = self.named_parameters(remove_duplicate=False) if self._source else ()
+        digests = {name: digest_of(weight) for name, weight in weights if not weight.requires_grad}
+        return {name: (self._source, d) for name, d in digests.items() if d in self._source_digests}
+
+    def merge_lora(self) -> None:
+        """Add the adapters to the weights that they adapt, and remove them."""
+        if self.lora is None:
+            return
+        for name, layer in list(self.model.named_modules()):
+            if isinstance(layer, library("peft.tuners.lora").LoraLayer):
+                layer.merge()
+                self.model.set_submodule(name, layer.get_base_layer())
+        del self.model.peft_config
+        self.lora, self._source = None, ""
+
     def export_arguments(self) -> dict[str, Any]:
         config = self.model.config
         settings = {"model_type": config.model_type, **_architecture(config)}
         return {"source": None, "config": settings, "lora": self.lora}
 
 
+def _configured(kind: Any, stored: Settings, changes: Settings, is_strict: bool) -> Any:
+    """A configuration of this class. One within it, such as its encoder's, keeps its class too."""
+    defaults = kind()
+    known = _architecture(defaults)
+    for key in changes.keys() - known.keys() if is_strict else ():
+        raise InputError(f"{kind.model_type} has no setting '{key}'.{did_you_mean(key, known)}")
+    settings = {key: value for key, value in {**stored, **changes}.items() if key in known}
+    for key in filter(lambda key: hasattr(getattr(defaults, key), "to_dict"), known):
+        parts = stored.get(key) or {}, changes.get(key) or {}
+        settings[key] = _configured(type(getattr(defaults, key)), *parts, is_strict)
+    return kind(**settings)
+
+
 def _architecture(config: Any) -> dict[str, Any]:
     """The settings that all models share are left out: they can name classes and hub kernels."""
     shared = library("transformers").PreTrainedConfig().to_dict()
-    return {
+    settings = {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in config.to_dict().items()
         if key not in shared and not key.startswith("_")
     }
+    parts = {key: getattr(config, key) for key in settings}
+    return settings | {key: _architecture(p) for key, p in parts.items() if hasattr(p, "to_dict")}
 
 
 def _check_loading(model: nn.Module, report: Settings, folder: Path) -> None:
@@ -102,7 +150,9 @@ def _check_loading(model: nn.Module, report: Settings, folder: Path) -> None:
         if name.endswith(MASK_EMBEDDING):
             nn.init.uniform_(model.get_parameter(name))
         elif name.startswith("lm_head"):
-            raise InputError(f"{folder} has no CTC head. Set head: false, and add an Output layer.")
+            raise NoHeadError(
+                f"{folder} has no CTC head. Set head: false, and add an Output layer."
+            )
         else:
             raise InputError(
                 f"{folder} has no weights that fit {name}. Is the file whole, and does `config` "
@@ -115,7 +165,7 @@ def _check_loading(model: nn.Module, report: Settings, folder: Path) -> None:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Every rank would print a progress bar, and a table of what `_check_loading` sums up."""
     reports = library("transformers.utils.logging")
     level, had_bars = reports.get_verbosity(), reports.is_progress_bar_enabled()

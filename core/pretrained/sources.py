@@ -20,7 +20,7 @@ WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 def library(name: str) -> Any:
-    """These take seconds to import, and only fine-tuning needs them."""
+    """These take seconds to import, and only pretrained models need them."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -32,8 +32,11 @@ def library(name: str) -> Any:
 def fetch(source: PathLike, weights: bool = True) -> Path:
     """The folder of `source`, which is one, or is `owner/name[@revision]`. Every rank calls this.
 
-    Nodes take turns, so those that share a cache find what the first one downloaded.
+    Nodes take turns, so those that share a cache find what the first one downloaded. An absolute
+    `Path` is a folder that was found already, and one rank may open it alone.
     """
+    if isinstance(source, Path) and source.is_absolute():
+        return find_pretrained(str(source), weights)
     return run_on_main(find_pretrained, [str(source), weights])
 
 
@@ -54,6 +57,29 @@ def find_pretrained(source: str, weights: bool) -> Path:
     )
 
 
+def lasting_name(source: PathLike, folder: Path) -> str:
+    """A name for the files that `source` has now, which holds in any working directory."""
+    hub_id = HUB_ID.fullmatch(str(source))
+    is_download = hub_id and not Path(source).exists()
+    return f"{hub_id[1]}/{hub_id[2]}@{folder.name}" if hub_id and is_download else str(folder)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    for name in WEIGHTS:
+        if (folder / name).exists():
+            return [folder / name]
+        if shards := read_json(folder / f"{name}.index.json").get("weight_map", {}).values():
+            return [folder / shard for shard in sorted(set(shards))]
+    return []
+
+
+def feature_settings(folder: Path) -> dict[str, Any]:
+    """transformers 5 saves them within the processor's file, and prefers those when it loads."""
+    processor = read_json(folder / "processor_config.json")
+    nested = processor.get("feature_extractor") or processor.get("audio_processor")
+    return nested or read_json(folder / "preprocessor_config.json")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """An absent file is empty, since models differ in which settings they come with."""
     try:
@@ -70,13 +96,9 @@ def _download(repository: str, revision: str | None, weights: bool) -> Path:
     try:
         folder = download(repository, revision, SETTINGS)
         for name in WEIGHTS if weights else ():
-            index = f"{name}.index.json"
-            download(repository, revision, [SETTINGS[0], name, index])
-            shards = read_json(folder / index).get("weight_map", {}).values()
-            if (folder / name).exists():
-                break
-            if shards:
-                return download(repository, revision, sorted(set(shards)))
+            download(repository, revision, [SETTINGS[0], name, f"{name}.index.json"])
+            if files := weight_files(folder):
+                return download(repository, revision, [file.name for file in files])
     except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -1,6 +1,5 @@
 """wav2vec 2.0 and its kin: XLS-R, MMS, HuBERT, WavLM and UniSpeech."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +8,8 @@ from torch import Tensor, nn
 
 from motet.core.nn import check_lengths, length_mask, mean_over_time, zero_padding
 from motet.core.pretrained.base import Pretrained, Settings
-from motet.core.pretrained.sources import fetch, read_json
+from motet.core.pretrained.sources import feature_settings
+from motet.core.pretrained.vocabulary import Rows, rearrange
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
@@ -23,6 +23,8 @@ class Wav2Vec2(Pretrained):
     """
 
     model_types = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
+    encoder_name, front_name = "model", "model.feature_extractor"
+    layers_name = "model.encoder.layers"
 
     def __init__(
         self,
@@ -34,7 +36,7 @@ class Wav2Vec2(Pretrained):
         normalize: bool | None = None,
     ) -> None:
         super().__init__()
-        folder = None if source is None else fetch(source)
+        folder = self._fetch(source, lora)
         settings = self._configure(folder, config)
         if getattr(settings, "add_adapter", False):
             raise InputError("This model ends in a subsampling adapter. Turn add_adapter off.")
@@ -47,7 +49,7 @@ class Wav2Vec2(Pretrained):
         self._adapt(lora, gradient_checkpointing)
         self.output_size: int = settings.vocab_size if head else settings.hidden_size
 
-        front = _feature_extractor_settings(folder) if folder else {}
+        front = feature_settings(folder) if folder else {}
         self.normalize = front.get("do_normalize", True) if normalize is None else normalize
         self.samples_a_frame, self.hop = 1, 1
         for kernel, stride in zip(settings.conv_kernel, settings.conv_stride, strict=True):
@@ -57,6 +59,17 @@ class Wav2Vec2(Pretrained):
     def export_arguments(self) -> dict[str, Any]:
         own = {"head": self.head is not None, "normalize": self.normalize}
         return super().export_arguments() | own
+
+    def _set_vocabulary(self, rows: Rows, blank_id: int) -> None:
+        """Give it a head for these tokens. Those that its present head has keep their weights."""
+        config = self.model.config
+        if self.head is None:
+            output = nn.Linear(self.output_size, len(rows))
+            self.head = nn.Sequential(nn.Dropout(config.final_dropout), output)
+        else:
+            rearrange(self.head[1], rows)
+        self.output_size = config.vocab_size = len(rows)
+        config.pad_token_id = blank_id
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         check_lengths(x, lengths)
@@ -85,13 +98,6 @@ class Wav2Vec2(Pretrained):
         # Group normalization averages over time, and would count the padding.
         each = [front(row[None, :n])[0] for row, n in zip(x, lengths.tolist(), strict=True)]
         return nn.utils.rnn.pad_sequence(each, batch_first=True)
-
-
-def _feature_extractor_settings(folder: Path) -> Settings:
-    """transformers 5 saves them within the processor's file, and prefers those when it loads."""
-    processor = read_json(folder / "processor_config.json")
-    nested = processor.get("feature_extractor") or processor.get("audio_processor")
-    return nested or read_json(folder / "preprocessor_config.json")
 
 
 def _standardized(x: Tensor, lengths: Tensor) -> Tensor:

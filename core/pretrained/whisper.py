@@ -1,7 +1,8 @@
 """OpenAI's Whisper, to fine-tune and to transcribe with."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +11,9 @@ from torch import Tensor, nn
 from motet.core.dsp import melscale_fbanks
 from motet.core.nn import check_lengths, length_mask, zero_padding
 from motet.core.pretrained.base import Pretrained, Settings
-from motet.core.pretrained.sources import fetch, library, read_json
+from motet.core.pretrained.sources import read_json
 from motet.core.pretrained.timing import cross_attention, token_boundaries, token_spans
+from motet.core.pretrained.whisper_search import CachedDecoder, beam_search
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
@@ -19,15 +21,27 @@ N_FFT, HOP = 400, 160
 FRAMES_A_SECOND = 50
 
 
+class Transcription(NamedTuple):
+    """What a search found in one utterance."""
+
+    prompt: list[int]
+    ids: list[int]
+    probabilities: list[float]  # Of each id, and of the end if it was reached.
+    no_speech: float  # The probability that nobody speaks.
+
+
 class Whisper(Pretrained):
     """As a module it is the encoder. `predict` and `generate` run the decoder on its output.
 
     Every utterance is filled up with silence to `window_seconds`, which is 30 as pretrained. A
     shorter window is quicker in proportion, but the model must be tuned to it. `config` is as for
-    `Wav2Vec2`. `alignment_heads` are the (layer, head) pairs that time the words.
+    `Wav2Vec2`. `alignment_heads` are the (layer, head) pairs that time the words. The search never
+    writes `suppress_tokens`, and doesn't begin with `begin_suppress_tokens`.
     """
 
     model_types = ("whisper",)
+    encoder_name, front_name = "model.model.encoder", "model.model.encoder.conv*"
+    layers_name = "model.model.encoder.layers"
     filters: Tensor
 
     def __init__(
@@ -39,22 +53,24 @@ class Whisper(Pretrained):
         lora: Settings | None = None,
         gradient_checkpointing: bool = False,
         alignment_heads: Sequence[Sequence[int]] | None = None,
+        suppress_tokens: Sequence[int] = (),
+        begin_suppress_tokens: Sequence[int] = (),
     ) -> None:
         super().__init__()
         if not isinstance(beam_size, int) or beam_size < 1:
             raise InputError(f"beam_size is {beam_size!r}, but must be a whole number from 1.")
-        folder = None if source is None else fetch(source)
+        folder = self._fetch(source, lora)
         self.model = self._build(
             "AutoModelForSpeechSeq2Seq", folder, self._configure(folder, config)
         )
-        # The source's own would fill in whatever `generate` leaves open, and is not exported.
-        self.model.generation_config = library("transformers").GenerationConfig()
         self._set_window(window_seconds)
         self._adapt(lora, gradient_checkpointing)
 
         settings = self.model.config
         self.beam_size, self.output_size = beam_size, settings.d_model
         self.max_tokens: int = settings.max_target_positions
+        self.suppress_tokens = list(suppress_tokens)
+        self.begin_suppress_tokens = list(begin_suppress_tokens)
         bins, top = N_FFT // 2 + 1, self.sample_rate / 2
         filters = melscale_fbanks(
             bins, 0, top, settings.num_mel_bins, self.sample_rate, "slaney", "slaney"
@@ -82,7 +98,8 @@ class Whisper(Pretrained):
 
     def export_arguments(self) -> dict[str, Any]:
         own = {"beam_size": self.beam_size, "alignment_heads": self.alignment_heads}
-        return super().export_arguments() | own
+        banned = {key: getattr(self, key) for key in ("suppress_tokens", "begin_suppress_tokens")}
+        return super().export_arguments() | own | {key: ids for key, ids in banned.items() if ids}
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the whole window, since the decoder has learned to listen to the silence too."""
@@ -100,25 +117,39 @@ class Whisper(Pretrained):
 
     def generate(self, encoded: Tensor, prompt: list[int], end_id: int) -> list[list[int]]:
         """Each utterance's best tokens, without the prompt and the end."""
-        transformers = library("transformers")
-        settings = transformers.GenerationConfig(
-            max_length=self.max_tokens,
-            num_beams=self.beam_size,
-            decoder_start_token_id=prompt[0],
-            eos_token_id=end_id,
-            pad_token_id=end_id,
-            # Past the end come the languages, the tasks and the timestamps.
-            suppress_tokens=list(range(end_id + 1, self.model.config.vocab_size)),
-        )
-        # The plain search: Whisper's own adds prompts, chunks and retries that are ours to decide.
-        rows = transformers.GenerationMixin.generate(
-            self.model,
-            generation_config=settings,
-            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(encoded),
-            attention_mask=torch.ones_like(encoded[:, :, 0], dtype=torch.int64),
-            decoder_input_ids=torch.tensor([prompt] * len(encoded), device=encoded.device),
-        )
-        return [[id for id in row if id != end_id] for row in rows[:, len(prompt) :].tolist()]
+        return [found.ids for found in self.search(encoded, prompt, end_id)]
+
+    @torch.no_grad()
+    def search(
+        self,
+        encoded: Tensor,
+        prompt: list[int],
+        end_id: int,
+        language_ids: Sequence[int] = (),
+        no_speech_id: int | None = None,
+    ) -> list[Transcription]:
+        """The likeliest of `language_ids`, if there are any, takes the prompt's second place."""
+        decoder = CachedDecoder(self.model, encoded)
+        prompts = torch.tensor([prompt] * len(encoded), device=encoded.device)
+        decoder.feed(prompts[:, :1])
+        first = decoder.log_probs()[:, 0].exp()
+        if language_ids:
+            candidates = prompts.new_tensor(language_ids)
+            prompts[:, 1] = candidates[first[:, candidates].argmax(-1)]
+        for place in range(1, len(prompt)):
+            decoder.feed(prompts[:, place, None])
+        banned = self.suppress_tokens, self.begin_suppress_tokens
+        best = beam_search(decoder, self.beam_size, end_id, self.max_tokens, *banned)
+        no_speech = first[:, no_speech_id].tolist() if no_speech_id else [0.0] * len(best)
+        return [
+            Transcription(
+                given,
+                [id for id in found.ids if id != end_id],
+                [math.exp(log_prob) for log_prob in found.log_probs],
+                silence,
+            )
+            for given, found, silence in zip(prompts.tolist(), best, no_speech, strict=True)
+        ]
 
     def align(self, encoded: Tensor, frames: int, prompt: list[int], ids: list[int]) -> list[float]:
         """The seconds at which each of one utterance's `ids` starts, and at which the last ends."""

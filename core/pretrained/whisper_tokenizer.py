@@ -13,6 +13,7 @@ from motet.utils.files import PathLike, write_json, write_text
 logger = logging.getLogger(__name__)
 FILE_NAME, PROMPT_FILE = "whisper_tokens.json", "whisper_prompt.json"
 START, END = "<|startoftranscript|>", "<|endoftext|>"
+AUTO = "auto"
 # Standard codes of languages that Whisper knows by another code, or as part of a macrolanguage.
 WHISPER_CODES = {"jv": "jw", "nb": "no", "fil": "tl", "iw": "he", "cmn": "zh", "swh": "sw"}
 
@@ -21,7 +22,8 @@ class WhisperTokenizer:
     """A transcript is `prompt`, which names the language, then its text's ids, then `end_id`.
 
     `language` is a code such as "de" or "pt-BR", or an English name. One that Whisper doesn't
-    know is left out of the prompt, and English-only models never have one.
+    know is left out of the prompt, and English-only models never have one. With "auto", a
+    search puts the likeliest of `language_ids` in the prompt's second place.
     """
 
     _is_renamed = False
@@ -38,25 +40,31 @@ class WhisperTokenizer:
         code = WHISPER_CODES.get(code, code)
         if not read_json(folder / "generation_config.json").get("is_multilingual", True):
             task = []
+        elif code == AUTO:
+            task = [AUTO, "<|transcribe|>"]
         elif code in whisper.LANGUAGES and backend.token_to_id(f"<|{code}|>") is not None:
             task = [f"<|{code}|>", "<|transcribe|>"]
         else:
             logger.warning(
                 "Whisper doesn't know the language '%s', so its prompt names none. "
-                "It may learn sooner if you name a related language that it knows.",
+                "It may do better if you name a related language that it knows.",
                 language,
             )
             task = ["<|transcribe|>"]
         self._define(backend.to_str(), [START, *task, "<|notimestamps|>"])
 
     def _define(self, definition: str, prompt: list[str]) -> None:
-        self._definition, self._prompt = definition, prompt
+        self.definition, self._prompt = definition, prompt
         self._backend = library("tokenizers").Tokenizer.from_str(definition)
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True  # A transcript's "<|en|>" stays text.
-        self.prompt: list[int] = [int(self._backend.token_to_id(token)) for token in prompt]
-        self.end_id: int = self._backend.token_to_id(END)
+        id_of = self._backend.token_to_id
+        languages = range(id_of(START) + 1, id_of("<|translate|>")) if AUTO in prompt else range(0)
+        self.language_ids = list(languages)
+        self.prompt: list[int] = [languages[0] if t == AUTO else int(id_of(t)) for t in prompt]
+        self.end_id: int = id_of(END)
+        self.no_speech_id: int | None = id_of("<|nospeech|>") or id_of("<|nocaptions|>")
         vocabulary = sorted(self._backend.get_vocab(with_added_tokens=False).items())
         self.fingerprint = hashlib.sha256(ascii([prompt, vocabulary]).encode()).hexdigest()
 
@@ -81,10 +89,10 @@ class WhisperTokenizer:
             older = [START, "<|transcribe|>", "<|notimestamps|>"]
             if older in gather(read_json(Path(folder) / PROMPT_FILE).get("tokens")):
                 logger.info("The prompt names no language, as when this run began.")
-                self._define(self._definition, older)
+                self._define(self.definition, older)
 
     def save(self, folder: PathLike) -> None:
-        write_text(Path(folder) / FILE_NAME, self._definition)
+        write_text(Path(folder) / FILE_NAME, self.definition)
         write_json(Path(folder) / PROMPT_FILE, {"tokens": self._prompt})
 
     def encode(self, text: str | None) -> list[int]:
@@ -94,6 +102,10 @@ class WhisperTokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self._backend.decode(list(map(int, ids))).split())
+
+    def language_of(self, id: int) -> str:
+        """The code that a language's token stands for, such as "de"."""
+        return self._backend.id_to_token(id).strip("<|>")
 
     def spans(self, ids: list[int]) -> Iterator[tuple[str, int, int]]:
         """Each run of ids that makes whole characters: its text, its start and its end."""
@@ -105,7 +117,7 @@ class WhisperTokenizer:
                 start = end
 
     def __getstate__(self) -> tuple[str, list[str]]:
-        return self._definition, self._prompt
+        return self.definition, self._prompt
 
     def __setstate__(self, state: tuple[str, list[str]]) -> None:
         self._define(*state)

@@ -57,6 +57,45 @@ def make_whisper(folder, languages=("en", "de"), **settings):
     return folder
 
 
+def make_parakeet(folder, head="ctc", **settings):
+    """`head` is ctc, rnnt or tdt. It writes small letters and a few pairs of them."""
+    import tokenizers
+    import transformers
+
+    merges = [("▁", "t"), ("▁", "s"), ("n", "e"), ("▁", "f")]
+    blank = "<pad>" if head == "ctc" else "<blank>"
+    pieces = ["<unk>", *["<pad>"] * (head != "ctc"), *map("".join, merges), "▁"]
+    ids = {piece: i for i, piece in enumerate([*pieces, *string.ascii_lowercase])}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token="<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    backend.decoder = tokenizers.decoders.Metaspace()
+    backend.add_special_tokens(["<unk>", "<pad>", blank])
+    encoder = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    encoder |= {"num_hidden_layers": 2, "subsampling_conv_channels": 4, "num_mel_bins": 16}
+    encoder |= {"initializer_range": 0.3, "scale_input": False}
+    sizes = {"vocab_size": len(ids) + 1, "pad_token_id": backend.token_to_id("<pad>")}
+    if head != "ctc":
+        sizes |= {"blank_token_id": len(ids), "decoder_hidden_size": 12, "max_symbols_per_step": 3}
+    config = transformers.AutoConfig.for_model(
+        f"parakeet_{head}", encoder_config=encoder, **sizes | settings
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = getattr(transformers, f"ParakeetFor{head.upper()}")(config)
+    if head != "ctc":
+        durations = range(len(ids) + 1, model.joint.head.out_features)
+        model.generation_config.update(
+            decoder_start_token_id=len(ids), suppress_tokens=list(durations) or None
+        )
+    model.save_pretrained(folder)
+    marks = {"unk_token": "<unk>", "pad_token": "<pad>"}
+    transformers.ParakeetProcessor(
+        transformers.ParakeetFeatureExtractor(feature_size=16),
+        transformers.ParakeetTokenizer(tokenizer_object=backend, **marks),
+    ).save_pretrained(folder)
+    return folder
+
+
 def make_librispeech(folder, utterances=12):
     """Has train-clean-100, dev-clean and test-clean, and one utterance in each other part."""
     train, valid, test = (_demo_rows(split, utterances + 2) for split in ("train", "valid", "test"))

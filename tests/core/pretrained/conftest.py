@@ -11,3 +11,8 @@ def wav2vec2(tmp_path_factory):
 @pytest.fixture(scope="session")
 def whisper(tmp_path_factory):
     return tiny.make_whisper(tmp_path_factory.mktemp("whisper"), init_std=0.5)
+
+
+@pytest.fixture(scope="session", params=["ctc"])
+def parakeet(request, tmp_path_factory):
+    return tiny.make_parakeet(tmp_path_factory.mktemp("parakeet"), request.param)

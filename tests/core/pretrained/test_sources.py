@@ -64,6 +64,7 @@ def test_a_mirror_needs_no_listing(wav2vec2, mirror, shard_size):
     original.save_pretrained(mirror, max_shard_size=shard_size)
     shutil.copy(wav2vec2 / "vocab.json", mirror)
     assert len(Alphabet("owner/tiny")) == 32
+    assert load_model("owner/tiny").modules.wav2vec2.head[1].weight.equal(original.lm_head.weight)
     assert Wav2Vec2("owner/tiny", head=True).head[1].weight.equal(original.lm_head.weight)
 
 

@@ -45,6 +45,37 @@ def test_generation_takes_the_best_text_token_at_each_step(whisper, noise):
         assert ids and logits[0, 3:-1, : tokenizer.end_id + 1].argmax(-1).tolist() == ids
 
 
+@pytest.mark.parametrize("beams", [1, 2, 5])
+@torch.no_grad()
+def test_the_search_finds_what_transformers_finds(whisper, beams):
+    model = Whisper(whisper, beam_size=beams, suppress_tokens=[7], begin_suppress_tokens=[256])
+    tokenizer = WhisperTokenizer(whisper, "en")
+    end, prompt, draw = tokenizer.end_id, tokenizer.prompt, torch.Generator().manual_seed(1)
+    # So that texts end, each at its own length.
+    model.model.proj_out.bias = torch.nn.Parameter(5.0 * (torch.arange(263) == end))
+    encoded = torch.randn(6, 20, 16, generator=draw)
+    found = model.eval().search(encoded, prompt, end)
+    assert len({len(each.ids) for each in found}) > 2
+    settings = transformers.GenerationConfig(
+        max_length=56,
+        num_beams=beams,
+        eos_token_id=end,
+        suppress_tokens=[7, *range(end + 1, 263)],
+        begin_suppress_tokens=[end],
+    )
+    expected = transformers.GenerationMixin.generate(
+        model.model,
+        generation_config=settings,
+        encoder_outputs=transformers.modeling_outputs.BaseModelOutput(encoded),
+        decoder_input_ids=torch.tensor([prompt] * 6),
+    )
+    for row, each, ids in zip(encoded, found, expected[:, 4:].tolist(), strict=True):
+        assert each.ids == [id for id in ids if id != end]
+        scores = model.predict(row[None], torch.tensor([prompt + each.ids]))[0, 3:-1].softmax(-1)
+        own = scores[range(len(each.ids)), each.ids].tolist()
+        assert each.probabilities[: len(own)] == pytest.approx(own, abs=1e-3)
+
+
 def test_an_export_keeps_the_window_and_the_search(whisper, noise, tmp_path):
     model = Whisper(whisper, window_seconds=2, beam_size=2, lora={"r": 2}).eval()
     tokenizer = WhisperTokenizer(whisper, "German")
