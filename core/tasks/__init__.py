@@ -5,6 +5,7 @@ from motet.core.tasks.base import TaskBrain
 from motet.core.tasks.classification import ClassificationBrain, VerificationBrain
 from motet.core.tasks.ctc import CTCBrain
 from motet.core.tasks.enhancement import EnhancementBrain, EnhancementGANBrain
+from motet.core.tasks.finetuning import finetuning_brain
 from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.seq2seq import Seq2SeqBrain
 
@@ -18,4 +19,5 @@ __all__ = [
     "Seq2SeqBrain",
     "TaskBrain",
     "VerificationBrain",
+    "finetuning_brain",
 ]

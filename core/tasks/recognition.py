@@ -13,6 +13,7 @@ from motet.core.nn import Output
 from motet.core.pretrained import Alphabet
 from motet.core.runs.folder import RunFolder
 from motet.core.tasks.base import TaskBrain
+from motet.core.tasks.heads import check_pretrained_head
 from motet.core.tasks.predictions import write_predictions
 from motet.core.tasks.splits import Splits, chunk_seconds_for
 from motet.core.text import SentencePiece
@@ -73,6 +74,12 @@ class RecognitionBrain(TaskBrain):
                     f"All transcripts of the {key} set are empty, so it can't be scored. "
                     "`motet transcribe` needs none."
                 )
+
+    def train_and_test(self, splits: Splits) -> None:
+        options = self.run_opts
+        is_untuned = options.test_only and not (self.checkpointer or options.init_from)
+        check_pretrained_head(self.modules, getattr(self.hparams, "tokenizer", ()), is_untuned)
+        super().train_and_test(splits)
 
     def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
         self.error_rate, self.recordings = ErrorRate(), Metric()

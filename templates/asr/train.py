@@ -6,7 +6,10 @@
 The model and its training are in train.yaml, and `--help` lists what can be set from here.
 """
 
+import logging
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from motet.core import start_experiment
 from motet.core.tasks import CTCBrain
@@ -22,6 +25,23 @@ class Recognizer(CTCBrain):
     `compute_objectives(predictions, batch, stage)` gives the loss. Override either, or a hook such
     as `on_stage_end`. Checkpoints, resuming and several GPUs need no code.
     """
+
+    @classmethod
+    def prepare(cls, hparams: dict[str, Any], splits: dict[str, Any]) -> None:
+        super().prepare(hparams, splits)
+        if is_open_ended(splits["train"].column("text")):
+            logging.getLogger(__name__).info(
+                "Hint: A new model needs a hundred hours or more of open-ended speech like this. "
+                "A pretrained one will do far better: motet run finetune --source "
+                "openai/whisper-small --train_data %s",
+                hparams["train_data"],
+            )
+
+
+def is_open_ended(texts: list[str | None]) -> bool:
+    """The share of words that occur once estimates how many a test will have that are new."""
+    counts = Counter(word for text in texts for word in (text or "").lower().split())
+    return len(counts) > 200 and sum(n == 1 for n in counts.values()) > 0.03 * counts.total()
 
 
 def main() -> None:

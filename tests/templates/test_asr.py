@@ -7,6 +7,7 @@ import pytest
 from motet.core.cli import main
 from motet.core.data import read_manifest
 from motet.templates import demo
+from motet.templates.asr.train import is_open_ended
 
 OWN = demo.FOLDER / "valid.csv"
 
@@ -67,3 +68,9 @@ def test_validation_scores_never_pass_for_a_tests(own_run, tmp_path, capsys):
 @pytest.mark.parametrize("ranks", ["1", "2"])
 def test_the_demo_learns(tmp_path, ranks):
     assert train(tmp_path, "--nproc", ranks)[-1]["WER"] < 10
+
+
+def test_open_ended_speech_is_told_from_a_small_vocabulary():
+    sentences = [f"the word{n} and word{n // 2}" for n in range(300)]
+    assert is_open_ended([*sentences, None])
+    assert not is_open_ended(sentences * 2) and not is_open_ended(sentences[:50])

@@ -69,6 +69,18 @@ def test_the_documented_yaml_trains(tmp_path):
     assert not any(weight.requires_grad for weight in brain.modules.encoder.parameters())
 
 
+def test_a_random_head_is_not_scored_as_the_untuned_model(tmp_path):
+    source, changes = tiny.make_wav2vec2(tmp_path / "source"), {"checkpointer": None}
+    with pytest.raises(InputError, match="motet evaluate SOURCE"):
+        yaml = "common_voice/hparams/wav2vec2.yaml"
+        train(yaml, tmp_path / "run", source, SMALL | changes, test_only=True)
+    assert not (tmp_path / "run/model").exists()
+    changes["lowercase"] = True
+    brain = train("an4/hparams/wav2vec2.yaml", tmp_path / "run", source, changes, test_only=True)
+    heard = load_model(source).transcribe(ROWS["wav"].to_pylist()[:4])
+    assert {each.hypothesis for each in brain.error_rate.alignments} == set(map(str.lower, heard))
+
+
 def test_a_kept_head_decodes_with_a_model_of_the_training_text(tmp_path):
     source, yaml = tiny.make_wav2vec2(tmp_path / "source"), "an4/hparams/wav2vec2.yaml"
     with pytest.raises(InputError, match="lowercase: true"):
