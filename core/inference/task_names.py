@@ -14,6 +14,7 @@ TASKS = {
     "attention": "motet.core.inference.attention:AttentionRecognizer",
     "ctc": "motet.core.inference.ctc:CTCRecognizer",
     "seq2seq": "motet.core.inference.seq2seq:Seq2SeqRecognizer",
+    "transducer": "motet.core.inference.transducer:TransducerRecognizer",
 }
 Task = str | type[Model]
 

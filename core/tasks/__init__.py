@@ -8,6 +8,7 @@ from motet.core.tasks.enhancement import EnhancementBrain, EnhancementGANBrain
 from motet.core.tasks.finetuning import finetuning_brain
 from motet.core.tasks.freezing import Freezing
 from motet.core.tasks.seq2seq import Seq2SeqBrain
+from motet.core.tasks.transducer import TransducerBrain
 
 __all__ = [
     "AttentionBrain",
@@ -18,6 +19,7 @@ __all__ = [
     "Freezing",
     "Seq2SeqBrain",
     "TaskBrain",
+    "TransducerBrain",
     "VerificationBrain",
     "finetuning_brain",
 ]

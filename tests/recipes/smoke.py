@@ -26,6 +26,7 @@ TABLE = {
     "an4/ctc": (AN4, "WER", "transcribe"),
     "an4/speaker": (AN4, "EER", "verify"),
     "an4/streaming": (AN4, "WER", "transcribe"),
+    "an4/transducer": (AN4, "WER", "transcribe"),
     "an4/wav2vec2": (AN4 + " --source {wav2vec2}", "WER", "transcribe"),
     "common_voice/wav2vec2": (
         COMMON_VOICE + " --source {wav2vec2} --loader.batch_seconds 6 --output_only_steps 2",
@@ -49,6 +50,11 @@ TABLE = {
         "--train_data {sheet} --valid_fraction 0.3 --separator.d_model 16 --loader.batch_size 8",
         "SI-SNRi",
         "evaluate",
+    ),
+    "librispeech/transducer_full": (
+        LIBRISPEECH + " --eval_loader.num_workers 0 --d_joiner 16 --durations [0,1,2]",
+        "WER",
+        "transcribe",
     ),
     "asr": (OWN_DATA, "WER", "transcribe"),
     "classification": (OWN_DATA, "accuracy", "classify"),

@@ -41,8 +41,10 @@ class GreedySearch:
         while found := self._next_labels(frames):
             rows, tokens = torch.tensor(list(found.items()), device=frames.device).T
             predictions, states = self.transducer.predictor.step(tokens, self._states[rows])
-            self._predictions = self._predictions.index_put([rows], predictions)
-            self._states = self._states.index_put([rows], states)
+            self._predictions = self._predictions.index_put(
+                [rows], predictions.to(self._predictions)
+            )
+            self._states = self._states.index_put([rows], states.to(self._states))
         return [cursor.tokens for cursor in self._cursors]
 
     def _next_labels(self, frames: Tensor) -> dict[int, int]:

@@ -1,7 +1,7 @@
 """Sums over all alignments of a transcript with its frames: the forward-backward algorithm.
 
 Node `(t, u)` of the lattice is frame `t` with `u` tokens written. A path leads from `(0, 0)` to
-`(frames, tokens)`, and its last arc is a blank.
+`(frames, tokens)`.
 """
 
 import functools
@@ -31,35 +31,40 @@ Arcs = tuple[Arc, ...]
 Walk = Callable[[Tensor, Tensor, Arcs], Tensor]
 
 
-def arcs_for(durations: Sequence[int]) -> Arcs:
+def arcs_for(durations: Sequence[int], monotonic: bool = False) -> Arcs:
     """The blanks, and then the tokens. A blank always moves on."""
     blanks = [Arc(frames, 0) for frames in durations or [1] if frames]
-    return (*blanks, *(Arc(frames, 1) for frames in durations or [0]))
+    return (*blanks, *(Arc(frames, 1) for frames in durations or [int(monotonic)]))
 
 
 def sum_paths(
-    scores: Tensor, arcs: Arcs, lengths: Tensor, target_lengths: Tensor
+    scores: Tensor, arcs: Arcs, lengths: Tensor, target_lengths: Tensor, ends_in_blank: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Each utterance's log-likelihood, and the share of it that passes through each arc.
 
     `scores` is `[batch, arcs, frames, tokens + 1]`, for the arcs that leave each node. Without any
     path, the log-likelihood is minus infinity and its gradient zero.
     """
-    return _SumPaths.apply(scores, arcs, lengths, target_lengths)
+    return _SumPaths.apply(scores, arcs, lengths, target_lengths, ends_in_blank)
 
 
 class _SumPaths(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, scores: Tensor, arcs: Arcs, lengths: Tensor, target_lengths: Tensor
+        ctx: Any,
+        scores: Tensor,
+        arcs: Arcs,
+        lengths: Tensor,
+        target_lengths: Tensor,
+        ends_in_blank: bool,
     ) -> tuple[Tensor, Tensor]:
         leaving = F.pad(scores, (0, 0, 0, 1))  # The end lies one frame after the last.
         t = torch.arange(leaving.shape[2], device=scores.device)[:, None]
         u = torch.arange(leaving.shape[3], device=scores.device)
         end_t, end_u = lengths[:, None, None], target_lengths[:, None, None]
         for scored, arc in zip(leaving.unbind(1), arcs, strict=True):
-            is_outside = (t + arc.frames * arc.tokens >= end_t) | (u + arc.tokens > end_u)
-            scored.masked_fill_(is_outside, NEVER)
+            last = t + arc.frames if ends_in_blank and arc.tokens else t
+            scored.masked_fill_((last >= end_t) | (u + arc.tokens > end_u), NEVER)
 
         # Walking back from the end is walking forward through the mirrored lattice.
         arriving = [_shift(leaving[:, kind], *arc) for kind, arc in enumerate(arcs)]
@@ -84,8 +89,8 @@ class _SumPaths(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
-        return ctx.saved_tensors[0] * grad[:, None, None, None], None, None, None
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None, None, None]:
+        return ctx.saved_tensors[0] * grad[:, None, None, None], None, None, None, None
 
 
 def _shift(nodes: Tensor, frames: int, tokens: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from motet.core.nn.ctc import TranscriptTooLongError
 from motet.core.nn.left_out import ADVICE, current_left_out
 from motet.core.nn.lengths import check_lengths, length_mask
-from motet.core.nn.transducer.lattice import NEVER, Arc, arcs_for, sum_paths
+from motet.core.nn.transducer.lattice import NEVER, Arc, Arcs, arcs_for, sum_paths
 from motet.core.nn.transducer.modules import check_durations, check_prune_range
 from motet.core.nn.transducer.pruning import likely_places, select, simple_scores
 from motet.utils.errors import InputError
@@ -32,10 +32,11 @@ def transducer_loss(
     blank_id: int,
     durations: Sequence[int] | None = None,
     sigma: float = 0.0,
+    monotonic: bool = False,
     simple_logits: tuple[Tensor, Tensor] | None = None,
     simple_weight: float = 0.5,
     prune_range: int = 5,
-    least_frames: Tensor | None = None,
+    leave_out: Tensor | None = None,
 ) -> Tensor:
     """The mean over utterances of each one's negative log-likelihood, in float32.
 
@@ -43,15 +44,16 @@ def transducer_loss(
     broadcasts them into logits for the tokens and then for the `durations`, if there are any. It
     is called on a few frames at a time, and again in the backward pass, so that the logits of all
     nodes never exist at once. `sigma` is TDT's cost for each step, which favours long durations.
+    In a `monotonic` transducer a token moves on by a frame, as a blank does.
 
     `simple_logits`, token logits of the frames alone and of the predictions alone, prune the loss
     to `prune_range` nodes a frame. Their own loss is added, times `simple_weight`.
 
-    In a Brain's step, an utterance with no alignment, or fewer frames than its `least_frames`, is
-    left out. Elsewhere it raises `TranscriptTooLongError`.
+    In a Brain's step, an utterance with no alignment is left out, as is one for which `leave_out`
+    is true. Elsewhere they raise `TranscriptTooLongError`.
     """
     _check_shapes(frames, lengths, predictions, targets, target_lengths)
-    durations = check_durations(durations)
+    durations = check_durations(durations, monotonic)
     lengths, targets, target_lengths = (
         part.to(frames.device, torch.int64) for part in (lengths, targets, target_lengths)
     )
@@ -63,10 +65,11 @@ def transducer_loss(
     # Ids out of range are reported later, and on a GPU would end the process here.
     following = F.pad(targets, (0, 1)).clamp(0, size - 1)
 
+    arcs = arcs_for(durations, monotonic)
     places, likelihoods = None, frames.new_zeros((), dtype=torch.float32)
     if simple_logits is not None:
         check_prune_range(prune_range)
-        step = min(durations, default=0)
+        step = min(arc.frames for arc in arcs)
         scores = simple_scores(*simple_logits, following, blank_id)
         simple, occupancy = sum_paths(scores, (Arc(1, 0), Arc(step, 1)), lengths, target_lengths)
         likelihoods = simple_weight * simple.masked_fill(simple.isneginf(), 0)
@@ -74,12 +77,12 @@ def transducer_loss(
             rise = step or prune_range - 1
             places = likely_places(occupancy.sum(1), lengths, target_lengths, prune_range, rise)
 
-    scorer = _ArcScorer(join, predictions, following, blank_id, size, durations)
+    scorer = _ArcScorer(join, predictions, following, blank_id, size, durations, arcs)
     scores = scorer(frames, places) - sigma
-    joined, _ = sum_paths(scores, scorer.arcs, lengths, target_lengths)
+    joined, _ = sum_paths(scores, arcs, lengths, target_lengths, ends_in_blank=bool(durations))
     unalignable = joined.isneginf()
-    if least_frames is not None:
-        unalignable |= lengths < least_frames.to(lengths.device)
+    if leave_out is not None:
+        unalignable |= leave_out.to(unalignable.device)
     _report(unalignable, lengths, targets, target_lengths, blank_id, size)
     return -(likelihoods + joined).masked_fill(unalignable, 0).mean()
 
@@ -95,9 +98,10 @@ class _ArcScorer:
         blank_id: int,
         size: int,
         durations: Sequence[int],
+        arcs: Arcs,
     ) -> None:
         self.join, self.predictions = join, predictions
-        self.size, self.durations, self.arcs = size, durations, arcs_for(durations)
+        self.size, self.durations, self.arcs = size, durations, arcs
         self.ids = torch.stack([torch.full_like(following, blank_id), following], dim=2)
 
     def __call__(self, frames: Tensor, places: Tensor | None) -> Tensor:

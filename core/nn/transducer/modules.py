@@ -76,9 +76,9 @@ class Joiner(nn.Module):
     """An encoder's frame `[..., input_size]` and a prediction `[..., d_model]` to logits.
 
     There is a logit for each of `size` tokens, and then one for each of `durations`, the numbers
-    of frames by which a token-and-duration transducer (TDT) may move on. With a `prune_range`, the
-    loss scores only that many places of the transcript in each frame. Two more linear layers,
-    which only training uses, choose them.
+    of frames by which a token-and-duration transducer (TDT) may move on. A `monotonic` one moves on
+    by a frame with every token. With a `prune_range`, the loss scores only that many places of the
+    transcript in each frame. Two more linear layers, which only training uses, choose them.
     """
 
     def __init__(
@@ -88,9 +88,10 @@ class Joiner(nn.Module):
         durations: Sequence[int] | None = None,
         prune_range: int | None = 5,
         size: int | None = None,
+        monotonic: bool = False,
     ) -> None:
         super().__init__()
-        self.durations = check_durations(durations)
+        self.durations, self.monotonic = check_durations(durations, monotonic), monotonic
         if prune_range is not None:
             check_prune_range(prune_range)
         self.input_size, self.d_model, self.prune_range = input_size, d_model, prune_range
@@ -111,7 +112,7 @@ class Joiner(nn.Module):
         return self
 
     def export_arguments(self) -> dict[str, Any]:
-        names = ("input_size", "d_model", "prune_range", "size")
+        names = ("input_size", "d_model", "prune_range", "size", "monotonic")
         return {name: getattr(self, name) for name in names} | {"durations": list(self.durations)}
 
     def forward(self, frames: Tensor, predictions: Tensor) -> Tensor:
@@ -126,9 +127,14 @@ class Joiner(nn.Module):
         return (self.simple[0](frames), self.simple[1](predictions)) if self.simple else None
 
 
-def check_durations(durations: Sequence[int] | None) -> tuple[int, ...]:
+def check_durations(durations: Sequence[int] | None, monotonic: bool) -> tuple[int, ...]:
     if durations is None or durations in ([], ()):
         return ()
+    if monotonic:
+        raise InputError(
+            "A monotonic transducer always moves on by one frame, so it has no durations. "
+            "Set monotonic to false, or durations to null."
+        )
     are_whole = isinstance(durations, Sequence) and all(type(each) is int for each in durations)
     if not (are_whole and 1 in durations and all(a < b for a, b in pairwise([-1, *durations]))):
         raise InputError(

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from importlib.util import find_spec
+from itertools import combinations
 
 import pytest
 import torch
@@ -54,6 +55,18 @@ def test_with_durations_they_are_transformers(durations, sigma, pieces):
         assert_same(ours, theirs)
 
 
+@pytest.mark.parametrize("count", [0, 3, 6])
+def test_the_monotonic_loss_sums_over_all_choices_of_a_frame_for_each_token(count):
+    case, paths = case_of([6], [count], monotonic=True), []
+    log_probs, targets = case.logits()[0].log_softmax(2), case.targets[0]
+    for frames in combinations(range(6), count):
+        places = [sum(frame < t for frame in frames) for t in range(6)]
+        ids = [int(targets[u]) if t in frames else 0 for t, u in enumerate(places)]
+        paths.append(log_probs[range(6), places, ids].sum())
+    expected = -torch.stack(paths).logsumexp(0)
+    assert_same(case.with_gradients(case.loss()), case.with_gradients(expected))
+
+
 def test_pruning_is_torchaudios_loss_with_the_other_nodes_closed(monkeypatch, pieces):
     case, chosen = case_of([20, 14], [9, 6]), []
 
@@ -85,17 +98,20 @@ def test_pruning_keeps_the_alignment_that_the_model_believes_in():
     assert whole < 0.01
 
 
-@pytest.mark.parametrize("durations", [None, [0, 1, 2], [1, 3]], ids=str)
-def test_pruning_always_leaves_a_path_and_padding_changes_nothing(durations):
+@pytest.mark.parametrize(
+    "kind", [{}, {"durations": [0, 1, 2]}, {"durations": [1, 3]}, {"monotonic": True}], ids=str
+)
+def test_pruning_always_leaves_a_path_and_padding_changes_nothing(kind):
     for seed in range(6):
         torch.manual_seed(seed)
         width, lengths = 2 + seed % 3, torch.randint(1, 12, (4,))
-        most = lengths - 1 if durations == [1, 3] else lengths * (width - 1)
+        most = lengths if "monotonic" in kind else lengths * (width - 1)
+        most = lengths - 1 if kind == {"durations": [1, 3]} else most
         counts = [int(most[0]), *(most[1:] * torch.rand(3)).long().tolist()]
-        case = case_of(lengths.tolist(), counts, durations, seed=seed)
+        case = case_of(lengths.tolist(), counts, seed=seed, **kind)
         together, alone = case.loss(pruned=True, prune_range=width), []
         for row, (length, count) in enumerate(zip(lengths, counts, strict=True)):
-            one = case_of([int(length)], [count], durations)
+            one = case_of([int(length)], [count])
             one.joiner, one.frames = case.joiner, case.frames[row, None, :length]
             one.predictions = case.predictions[row, None, : count + 1]
             one.targets = case.targets[row, None, :count]
@@ -147,7 +163,12 @@ def test_threads_add_in_a_fixed_order():
 
 @pytest.mark.parametrize(
     ("length", "options"),
-    [(0, {}), (0, {"pruned": True}), (1, {"pruned": True}), (5, {"least_frames": torch.tensor(6)})],
+    [
+        (0, {}),
+        (0, {"pruned": True}),
+        (1, {"pruned": True}),
+        (5, {"leave_out": torch.arange(2) == 1}),
+    ],
 )
 def test_an_utterance_without_a_loss_is_left_out_and_named(length, options):
     case = case_of([9, length], [3, 6])

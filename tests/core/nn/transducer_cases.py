@@ -33,6 +33,7 @@ class Case:
             self.joiner,
             blank_id=self.blank_id,
             durations=self.joiner.durations,
+            monotonic=self.joiner.monotonic,
             **options,
         )
 
@@ -50,11 +51,11 @@ class Case:
         return loss, *torch.autograd.grad(loss, inputs, materialize_grads=True)
 
 
-def case_of(lengths, target_lengths, durations=None, blank_id=0, device="cpu", seed=0):
+def case_of(lengths, target_lengths, durations=None, blank_id=0, device="cpu", seed=0, **joiner):
     torch.manual_seed(seed)
     batch, tokens = len(lengths), max(target_lengths)
     return Case(
-        Joiner(WIDTH, WIDTH, durations, size=SIZE).to(device),
+        Joiner(WIDTH, WIDTH, durations, size=SIZE, **joiner).to(device),
         (3 * torch.randn(batch, max(lengths), WIDTH)).to(device).requires_grad_(),
         torch.tensor(lengths, device=device),
         (3 * torch.randn(batch, tokens + 1, WIDTH)).to(device).requires_grad_(),
