@@ -16,30 +16,34 @@ class CTCSearch:
     def __init__(self, blank_id: int, hotwords: Hotwords | None = None) -> None:
         self.blank_id = blank_id
         self._search = HotwordSearch(hotwords, blank_id) if hotwords else None
-        # The frames whose tokens are not given out yet, the first one's number, and as much of
-        # their path as is settled.
+        # The frames whose path is not settled yet, and the first one's number.
         self._frames, self._first = torch.zeros(0), 0
-        self._path: list[int] = []
+        # The token that lasts up to those frames, and may go on in them.
+        self._open: Token | None = None
 
     def step(self, log_probs: Tensor) -> list[Token]:
         """Take `[frames, tokens]`, and give the tokens that later frames can't change."""
-        log_probs = log_probs.detach().float().cpu()
+        log_probs, search = log_probs.detach().float().cpu(), self._search
         self._frames = torch.cat([self._frames, log_probs])
-        search = self._search
-        self._path += search.feed(log_probs.numpy()) if search else log_probs.argmax(-1).tolist()
-        tokens, done = self._along(self._path), len(self._path)
-        if tokens and tokens[-1].end == self._first + done:
-            done = tokens.pop().start - self._first
-        self._frames, self._path = self._frames[done:], self._path[done:]
-        self._first += done
+        path = search.feed(log_probs.numpy()) if search else log_probs.argmax(-1).tolist()
+        tokens = self._along(path)
+        self._frames, self._first = self._frames[len(path) :], self._first + len(path)
+        self._open = tokens.pop() if tokens and tokens[-1].end == self._first else None
         return tokens
 
     def unfinished(self) -> list[Token]:
         """The remaining tokens, if the utterance ends here."""
-        return self._along(self._path + (self._search.rest() if self._search else []))
+        return self._along(self._search.rest() if self._search else [])
 
     def _along(self, path: list[int]) -> list[Token]:
-        return tokens_along(path, self._frames, self.blank_id, self._first)
+        tokens = tokens_along(path, self._frames, self.blank_id, self._first)
+        if (begun := self._open) is None:
+            return tokens
+        if path[:1] == [begun.id]:
+            rest = tokens.pop(0)
+            peak = max(begun.probability or 0.0, rest.probability or 0.0)
+            begun = begun._replace(end=rest.end, probability=peak)
+        return [begun, *tokens]
 
 
 def tokens_along(

@@ -9,6 +9,8 @@ from motet.core.decoding.hotwords import TOKEN_RANGE, Hotwords, Match
 
 BEAM_SIZE = 16
 TOKENS_PER_FRAME = 16
+# In a silence, hypotheses never meet again. After this many frames the best one decides.
+MOST_OPEN_FRAMES = 250
 
 # All that a hypothesis's future depends on: its state in the context graph, and its last token.
 Key = tuple[Match, int]
@@ -61,6 +63,10 @@ class HotwordSearch:
 
     def _settle(self) -> tuple[int, ...]:
         """Cut off the beginning that all paths share, and return it."""
+        if len(next(iter(self._paths.values()))) > MOST_OPEN_FRAMES:
+            best = self._paths[max(self._scores, key=self._final_score)]
+            self._paths = {key: path for key, path in self._paths.items() if path[0] == best[0]}
+            self._scores = {key: self._scores[key] for key in self._paths}
         first, last = min(self._paths.values()), max(self._paths.values())
         shared = next((i for i, token in enumerate(first) if token != last[i]), len(first))
         if shared:

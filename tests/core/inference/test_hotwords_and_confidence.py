@@ -11,6 +11,7 @@ import torch
 from motet.core.cli import main
 from motet.core.decoding import BeamSearch
 from motet.core.decoding.ctc import CTCSearch
+from motet.core.decoding.hotword_search import MOST_OPEN_FRAMES
 from motet.core.decoding.hotwords import Hotwords
 from motet.core.inference import Model, Transcript, Word, formats
 from motet.utils.errors import InputError
@@ -118,3 +119,14 @@ def test_the_benchmarks_count_rightly(model, capsys):
     assert "3 words, 1 wrong, AUC 1.000" in out
     assert "no hotwords  rare 100.00% (1 in 1), others 0.00% (0 in 2)" in out
     assert "weight 4     rare 0.00% (0 in 1), others 0.00% (0 in 2)" in out
+
+
+@pytest.mark.parametrize(("phrases", "held"), [(None, 3), (["ab"], 3), (["ab"], 0)])
+def test_a_search_holds_few_frames_in_an_endless_token_or_silence(phrases, held):
+    search = CTCSearch(0, phrases and Hotwords(phrases, vocabulary("▁", "a", "b")))
+    search.step(torch.tensor([[-1.0, -50, -50, -1, -1]]))
+    for _ in range(10):
+        search.step(50 * torch.eye(5)[[held] * 100] - 50)
+    assert len(search._frames) <= MOST_OPEN_FRAMES
+    if held:
+        assert search.unfinished()[-1][::2] == (held, 1001)
