@@ -15,6 +15,7 @@ TASKS = {
     "ctc": "motet.core.inference.ctc:CTCRecognizer",
     "seq2seq": "motet.core.inference.seq2seq:Seq2SeqRecognizer",
     "transducer": "motet.core.inference.transducer:TransducerRecognizer",
+    "parakeet_transducer": "motet.core.inference.parakeet:ParakeetTransducer",
 }
 Task = str | type[Model]
 

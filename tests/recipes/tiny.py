@@ -83,6 +83,9 @@ def make_parakeet(folder, head="ctc", **settings):
         torch.manual_seed(0)
         model = getattr(transformers, f"ParakeetFor{head.upper()}")(config)
     if head != "ctc":
+        # transformers cuts short a model that never stops writing, and Motet moves it on.
+        model.joint.head.bias.data[len(ids)] = 1 if head == "rnnt" else 0
+        model.joint.head.bias.data[len(ids) + 1 :][:1] = -10
         durations = range(len(ids) + 1, model.joint.head.out_features)
         model.generation_config.update(
             decoder_start_token_id=len(ids), suppress_tokens=list(durations) or None

@@ -72,6 +72,8 @@ def letters_of(text):
         ("whisper", {"language": "tw"}),
         ("ctc", {"train_layers": 1}),
         ("ctc", LORA | {"tokenizer": {"model_type": "unigram"}}),
+        ("tdt", LORA),
+        ("tdt", {"tokenizer": {"model_type": "char"}}),
     ],
 )
 def test_each_kind_tunes_and_loads_in_motet_and_transformers(kind, changes, tmp_path):

@@ -13,6 +13,6 @@ def whisper(tmp_path_factory):
     return tiny.make_whisper(tmp_path_factory.mktemp("whisper"), init_std=0.5)
 
 
-@pytest.fixture(scope="session", params=["ctc"])
+@pytest.fixture(scope="session", params=["ctc", "tdt", "rnnt"])
 def parakeet(request, tmp_path_factory):
     return tiny.make_parakeet(tmp_path_factory.mktemp("parakeet"), request.param)
