@@ -52,11 +52,8 @@ def open_hub_model(source: str, language: str | None) -> Parts:
 
 
 def _whisper(folder: Path, language: str | None) -> Parts:
-    published = read_json(folder / "generation_config.json")
-    # A task without languages is how a prompt for a language that Whisper doesn't know is saved.
-    unnamed = "unknown" if "task" in published and "lang_to_id" not in published else AUTO
-    own = str(published.get("language") or unnamed).strip("<|>")
-    tokenizer = WhisperTokenizer(folder, language or own)
+    published = read_json(folder / "generation_config.json") or read_json(folder / "config.json")
+    tokenizer = WhisperTokenizer(folder, language or _own_language(folder, published))
     model = Whisper(
         folder,
         beam_size=published.get("num_beams") or PIPELINE_BEAM_SIZE,
@@ -65,6 +62,17 @@ def _whisper(folder: Path, language: str | None) -> Parts:
     )
     settings = {"chunk_seconds": model.window_seconds, "language": language}
     return _parts("seq2seq", model, {"whisper_tokenizer": tokenizer}, **settings)
+
+
+def _own_language(folder: Path, published: dict[str, Any]) -> str:
+    """The one that a tuned Whisper names, in any of the ways in which transformers stores it."""
+    if language := published.get("language"):
+        return str(language).strip("<|>")
+    if forced := dict(published.get("forced_decoder_ids") or ()).get(1):
+        tokenizer = WhisperTokenizer(folder, AUTO)
+        return tokenizer.language_of(forced) if forced in tokenizer.language_ids else AUTO
+    # A task without languages makes a prompt that names none.
+    return "unknown" if "task" in published and "lang_to_id" not in published else AUTO
 
 
 def _parts(task: str, module: Any, assets: dict[str, Any], **settings: Any) -> Parts:

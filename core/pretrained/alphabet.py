@@ -67,6 +67,8 @@ class Alphabet:
         pieces, letters = self.pieces, characters_of(texts)
         if differ_in_case(pieces, letters):
             pieces = [swap_case(piece) if len(piece) == 1 else piece for piece in pieces]
+        if self.blank_id >= len(pieces):  # Its vocab.json leaves the blank out.
+            pieces = [*pieces, *[""] * (self.blank_id - len(pieces)), "<pad>"]
         copy, lacking = type(self).__new__(type(self)), sorted(letters.keys() - set(pieces))
         copy._define([*pieces, *lacking], self.blank_id, self.unk_id)
         return copy

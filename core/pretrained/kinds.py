@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from motet.core.pretrained.alphabet import Alphabet
 from motet.core.pretrained.base import Pretrained, Settings
 from motet.core.pretrained.parakeet import Parakeet
 from motet.core.pretrained.sources import fetch, read_json
@@ -41,6 +42,15 @@ def load_pretrained(
     elif window_seconds is not None:
         raise InputError(f"window_seconds is for Whisper, and {source} is a {kind.__name__}.")
     if kind is Wav2Vec2:
-        classes = read_json(folder / "config.json").get("architectures") or ()
-        options["head"] = any(str(name).endswith("ForCTC") for name in classes)
+        options["head"] = _writes_letters(folder)
     return kind(source, config=config, **options)
+
+
+def _writes_letters(folder: Path) -> bool:
+    """Whether a wav2vec 2.0 has a CTC head, and an alphabet for it. One for phonemes has none."""
+    try:
+        Alphabet(folder)
+    except InputError:
+        return False
+    classes = read_json(folder / "config.json").get("architectures") or ()
+    return any(str(name).endswith("ForCTC") for name in classes)

@@ -28,7 +28,7 @@ def save_wav2vec2(module: Wav2Vec2, head: Any, tokenizer: Any, folder: Path) -> 
     model.lm_head.weight, model.lm_head.bias = nn.Parameter(head.weight), nn.Parameter(head.bias)
     model.save_pretrained(folder)
     # Models with group normalization were trained without a mask.
-    is_masked = config.feat_extract_norm == "layer"
+    is_masked = getattr(config, "feat_extract_norm", "layer") == "layer"
     transformers.Wav2Vec2FeatureExtractor(
         do_normalize=module.normalize, return_attention_mask=is_masked
     ).save_pretrained(folder)

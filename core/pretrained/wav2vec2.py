@@ -1,5 +1,6 @@
-"""wav2vec 2.0 and its kin: XLS-R, MMS, HuBERT, WavLM and UniSpeech."""
+"""wav2vec 2.0 and its kin: XLS-R, MMS, HuBERT, WavLM, UniSpeech and data2vec."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +14,9 @@ from motet.core.pretrained.vocabulary import Rows, rearrange
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
+# Their encoders' convolutions would read the padding.
+UNBATCHED = ("data2vec-audio", "wav2vec2-conformer")
+
 
 class Wav2Vec2(Pretrained):
     """Maps waveforms to `output_size` numbers for every 20 ms. Padding doesn't change them.
@@ -22,7 +26,7 @@ class Wav2Vec2(Pretrained):
     them, and the weights are random. `normalize` follows the source unless it is given.
     """
 
-    model_types = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
+    model_types = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat", *UNBATCHED)
     encoder_name, front_name = "model", "model.feature_extractor"
     layers_name = "model.encoder.layers"
 
@@ -43,6 +47,8 @@ class Wav2Vec2(Pretrained):
         if lora is not None and settings.model_type == "wavlm":
             # Its attention reads the projections' weights without calling them.
             lora = {"target_modules": ["intermediate_dense", "output_dense"], **lora}
+        if lora is not None and settings.model_type == "wav2vec2-conformer":
+            lora = {"target_modules": ["linear_q", "linear_v"], **lora}
         built = self._build("AutoModelForCTC" if head else "AutoModel", folder, settings)
         self.model = built.base_model
         self.head = nn.Sequential(built.dropout, built.lm_head) if head else None
@@ -82,7 +88,10 @@ class Wav2Vec2(Pretrained):
         mask = length_mask(x[:, :, 0], frames)
         if x.shape[1] >= self.model.config.mask_time_length:
             x = self.model._mask_hidden_states(x, attention_mask=mask)
-        x = self.model.encoder(x, attention_mask=mask)[0]
+        if self.model.config.model_type in UNBATCHED:
+            x = _one_by_one(lambda row: self.model.encoder(row)[0], x, frames)
+        else:
+            x = self.model.encoder(x, attention_mask=mask)[0]
         return zero_padding(x if self.head is None else self.head(x), frames), frames
 
     def _convolve(self, x: Tensor, lengths: Tensor) -> Tensor:
@@ -93,11 +102,15 @@ class Wav2Vec2(Pretrained):
                 features = layer(features)
             return features.transpose(1, 2)
 
-        if self.model.config.feat_extract_norm == "layer":
+        if getattr(self.model.config, "feat_extract_norm", "layer") == "layer":
             return front(x)
         # Group normalization averages over time, and would count the padding.
-        each = [front(row[None, :n])[0] for row, n in zip(x, lengths.tolist(), strict=True)]
-        return nn.utils.rnn.pad_sequence(each, batch_first=True)
+        return _one_by_one(front, x, lengths)
+
+
+def _one_by_one(run: Callable[[Tensor], Tensor], x: Tensor, lengths: Tensor) -> Tensor:
+    each = [run(row[None, :n])[0] for row, n in zip(x, lengths.tolist(), strict=True)]
+    return nn.utils.rnn.pad_sequence(each, batch_first=True)
 
 
 def _standardized(x: Tensor, lengths: Tensor) -> Tensor:

@@ -69,8 +69,10 @@ class Whisper(Pretrained):
         settings = self.model.config
         self.beam_size, self.output_size = beam_size, settings.d_model
         self.max_tokens: int = settings.max_target_positions
-        self.suppress_tokens = list(suppress_tokens)
-        self.begin_suppress_tokens = list(begin_suppress_tokens)
+        self.suppress_tokens = [id for id in suppress_tokens if id < settings.vocab_size]
+        self.begin_suppress_tokens = [
+            id for id in begin_suppress_tokens if id < settings.vocab_size
+        ]
         bins, top = N_FFT // 2 + 1, self.sample_rate / 2
         filters = melscale_fbanks(
             bins, 0, top, settings.num_mel_bins, self.sample_rate, "slaney", "slaney"

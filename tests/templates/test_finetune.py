@@ -17,11 +17,13 @@ from motet.core.config import load_recipe
 from motet.core.data import DynamicItemDataset, read_audio, read_manifest
 from motet.core.metrics import ErrorRate
 from motet.core.pretrained import frozen
+from motet.core.shipping.transformers import export_transformers
 from motet.core.tasks import finetuning_brain
 from motet.core.text import normalize_text
 from motet.templates import finetune
 from motet.templates.demo import FOLDER
 from motet.utils.errors import InputError
+from tests.core.inference.tones import export_tones
 from tests.recipes import tiny
 
 YAML = Path(finetune.__file__).with_name("train.yaml")
@@ -41,6 +43,7 @@ def make_encoder(folder):
 
 MAKERS = {
     "wav2vec2": tiny.make_wav2vec2,
+    "conformer": lambda folder: tiny.make_wav2vec2(folder, model_type="wav2vec2-conformer"),
     "encoder": make_encoder,
     "whisper": lambda folder: tiny.make_whisper(folder, init_std=0.5, max_target_positions=20),
     "ctc": tiny.make_parakeet,
@@ -67,18 +70,22 @@ def letters_of(text):
     ("kind", "changes"),
     [
         ("wav2vec2", LORA),
-        ("encoder", {}),
         ("whisper", LORA | {"model.window_seconds": 4}),
-        ("whisper", {"language": "tw"}),
-        ("ctc", {"train_layers": 1}),
-        ("ctc", LORA | {"tokenizer": {"model_type": "unigram"}}),
         ("tdt", LORA),
-        ("tdt", {"tokenizer": {"model_type": "char"}}),
+        *(
+            pytest.param(*case, marks=pytest.mark.long)
+            for case in [
+                ("encoder", {}),
+                ("conformer", LORA | {"tokenizer": {"model_type": "bpe"}}),
+                ("whisper", {"language": "tw"}),
+                ("ctc", {"train_layers": 1}),
+                ("ctc", LORA | {"tokenizer": {"model_type": "unigram"}}),
+                ("tdt", {"tokenizer": {"model_type": "char"}}),
+            ]
+        ),
     ],
 )
 def test_each_kind_tunes_and_loads_in_motet_and_transformers(kind, changes, tmp_path):
-    from motet.core.shipping.transformers import export_transformers
-
     run, source = tmp_path / "run", MAKERS[kind](tmp_path / "source")
     brain = train(run, source, changes)
     assert ("untuned_CER" in brain.test_record) == (kind != "encoder")
@@ -96,6 +103,18 @@ def test_each_kind_tunes_and_loads_in_motet_and_transformers(kind, changes, tmp_
     assert letters_of(pipeline(signals[1].numpy())["text"]) == letters_of(heard[1])
     assert transformers.AutoProcessor.from_pretrained(folder).tokenizer
     assert load_model(folder).transcribe(WAVS) == heard
+
+
+def test_an_export_for_transformers_fails_if_it_differs(tmp_path, monkeypatch):
+    train(tmp_path / "run", tiny.make_wav2vec2(tmp_path / "source"), LORA | {"lr": 1})
+    model, signals = load_model(tmp_path / "run"), [read_audio(WAVS[0], 16000)]
+    monkeypatch.setattr("peft.tuners.lora.Linear.merge", lambda layer: None)
+    with pytest.raises(InputError, match="failed its check"):
+        export_transformers(model, tmp_path, signals)
+    with pytest.raises(InputError, match="Use --format onnx"):
+        export_transformers(
+            load_model(export_tones(tmp_path, tmp_path / "tones")), tmp_path, signals
+        )
 
 
 def test_the_source_is_scored_once_on_the_terms_of_the_tuned_model(tmp_path, caplog):

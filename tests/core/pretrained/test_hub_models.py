@@ -55,6 +55,18 @@ def test_whisper_detects_the_language_as_the_pipeline_does(whisper, tmp_path):
     english, german = (load_model(source, language=c).transcribe(SIGNALS) for c in ("en", "German"))
     assert english != german
     assert set(load_model(source).transcribe(SIGNALS)) <= {*english, *german}
+    for settings in ({"language": "<|de|>"}, {"forced_decoder_ids": [[1, 259], [2, 261]]}):
+        (source / "generation_config.json").write_text(json.dumps(settings))
+        assert load_model(source).tokenizer.prompt[1] == 259
+
+
+def test_half_precision_and_hotwords_work(parakeet, whisper):
+    model = load_model(parakeet)
+    model.set_hotwords(["zebra"], weight=5)
+    assert "zebra" in model.transcribe(SIGNALS[1])
+    for each in model, load_model(whisper):
+        each.precision = "bf16"
+        assert all(0 <= word.confidence <= 1 for word in each.transcribe(SIGNALS[1]).words)
 
 
 def test_the_commands_take_a_hub_folder(whisper, wav2vec2, tmp_path, capsys):

@@ -1,14 +1,17 @@
 import json
 import pickle
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 
+from motet.core import load_model
 from motet.core.pretrained import Parakeet, ParakeetTokenizer
 from motet.core.pretrained.vocabulary import shared_rows
 from motet.utils.errors import InputError
+from tests.recipes import tiny
 
 LENGTHS = torch.tensor([30000, 9000, 100])
 NOISE = torch.randn(3, 30000, generator=torch.Generator().manual_seed(0)) / 10
@@ -29,6 +32,21 @@ def test_padding_changes_nothing_even_in_training(parakeet):
         expected = original(**inputs).logits
     torch.testing.assert_close(encoded[1, :7], expected[0, :7], atol=1e-3, rtol=0)
     assert model(NOISE[2:, :100], LENGTHS[2:])[0].isfinite().all()
+
+
+def test_the_loss_is_that_of_transformers(tmp_path):
+    model = load_model(tiny.make_parakeet(tmp_path, "tdt"))
+    tokens = torch.tensor([model.tokenizer.encode("one two")])
+    batch = SimpleNamespace(tokens=(tokens, torch.tensor([tokens.shape[1]])))
+    loss = model.loss(*model.encode(NOISE[:1], LENGTHS[:1]), batch)
+    features = transformers.AutoFeatureExtractor.from_pretrained(tmp_path)
+    expected = model.modules.parakeet.model(
+        **features(NOISE[0].numpy(), sampling_rate=16000, return_tensors="pt"),
+        decoder_input_ids=torch.tensor([[model.tokenizer.blank_id, *tokens[0]]]),
+        labels=tokens,
+        reduction="sum",
+    )
+    assert loss.item() == pytest.approx(expected.loss.item(), rel=1e-3)
 
 
 def test_lora_leaves_the_head_to_train(parakeet):
