@@ -26,6 +26,7 @@ from motet.core.inference.hub import open_hub_model
 from motet.core.inference.safety import check_links, check_untrusted, check_untrusted_task
 from motet.core.inference.task_names import Task, model_class
 from motet.core.inference.weights import load_weights
+from motet.core.pretrained.base import weights_to_follow
 from motet.utils.distributed.devices import find_device
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import PathLike
@@ -88,9 +89,11 @@ def check_description(
 
 
 def build_modules(document: Document, path: Path) -> nn.ModuleDict:
+    """The modules, to load weights into. Until then, theirs may hold anything."""
     if not isinstance(document.root.value, dict) or document.root.tag:
         raise InputError(f"{path} names no modules.")
-    built = Recipe(document, path).build()
+    with weights_to_follow():
+        built = Recipe(document, path).build()
     try:
         return nn.ModuleDict(built)
     except (TypeError, KeyError) as error:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +21,8 @@ Settings = Mapping[str, Any]
 LORA_SETTINGS = ("r", "lora_alpha", "lora_dropout", "target_modules", "use_rslora", "use_dora")
 # Only training's masks use it, and many checkpoints come without it.
 MASK_EMBEDDING = "masked_spec_embed"
+
+_draws_weights = ContextVar("draws_weights", default=True)
 
 
 class NoHeadError(InputError):
@@ -63,8 +66,13 @@ class Pretrained(nn.Module):
     def _build(self, auto_class: str, folder: Path | None, config: Any) -> Any:
         kind = getattr(library("transformers"), auto_class)
         options = {"dtype": torch.float32, "trust_remote_code": False}
-        if folder is None:
+        if folder is None and _draws_weights.get():
             return kind.from_config(config, **options)
+        if folder is None:
+            with library("transformers.initialization").no_init_weights():
+                model = kind.from_config(config, **options)
+            model.tie_weights()
+            return model
         try:
             with quietly():
                 model, report = kind.from_pretrained(
@@ -117,6 +125,16 @@ class Pretrained(nn.Module):
         config = self.model.config
         settings = {"model_type": config.model_type, **_architecture(config)}
         return {"source": None, "config": settings, "lora": self.lora}
+
+
+@contextmanager
+def weights_to_follow() -> Iterator[None]:
+    """Modules without a source draw no random weights, which takes a large one half a minute."""
+    token = _draws_weights.set(False)
+    try:
+        yield
+    finally:
+        _draws_weights.reset(token)
 
 
 def _configured(kind: Any, stored: Settings, changes: Settings, is_strict: bool) -> Any:

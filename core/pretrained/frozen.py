@@ -1,7 +1,7 @@
 """Weights that a checkpoint leaves in their source, and finds again by their digest."""
 
-import hashlib
 import pickle
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,9 +19,10 @@ _places: dict[str, tuple[Path, str]] = {}
 
 
 def digest_of(weight: Tensor) -> str:
-    digest = hashlib.sha256(f"{weight.dtype} {list(weight.shape)}".encode())
-    digest.update(weight.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:32]
+    """Checksums of its quarters, since a cryptographic hash would hold up every checkpoint."""
+    seed = zlib.crc32(f"{weight.dtype} {list(weight.shape)}".encode())
+    data = weight.detach().cpu().contiguous().view(-1).view(torch.uint8)
+    return "".join(f"{zlib.crc32(part.numpy().data, seed):08x}" for part in data.tensor_split(4))
 
 
 def digests_in(folder: Path) -> set[str]:

@@ -45,10 +45,7 @@ class ParakeetTokenizer:
 
     def extended(self, texts: Iterable[str | None]) -> "ParakeetTokenizer":
         """A copy in the case of `texts`, with the characters that it lacks as further pieces."""
-        normalizer, model = self._backend.normalizer, self.definition["model"]
-        letters = characters_of(
-            normalizer.normalize_str(t or "") if normalizer else t for t in texts
-        )
+        letters, model = characters_of(texts), self.definition["model"]
         pieces, merges = self.pieces, model.get("merges", [])
         if differ_in_case(pieces, letters):
             marks = {token["content"] for token in self.definition["added_tokens"]}
@@ -61,7 +58,9 @@ class ParakeetTokenizer:
             scores = [score for _, score in model["vocab"]]
             model = model | {"vocab": list(zip_longest(pieces, scores, fillvalue=min(scores)))}
         copy = type(self).__new__(type(self))
-        copy.__setstate__(self.__getstate__() | {"definition": self.definition | {"model": model}})
+        # The source's normalizer would rewrite the text, as in small letters.
+        definition = self.definition | {"model": model, "normalizer": None}
+        copy.__setstate__(self.__getstate__() | {"definition": definition})
         return copy
 
     def __len__(self) -> int:

@@ -67,6 +67,7 @@ def make_parakeet(folder, head="ctc", **settings):
     pieces = ["<unk>", *["<pad>"] * (head != "ctc"), *map("".join, merges), "▁"]
     ids = {piece: i for i, piece in enumerate([*pieces, *string.ascii_lowercase])}
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token="<unk>"))
+    backend.normalizer = tokenizers.normalizers.Lowercase()
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     backend.decoder = tokenizers.decoders.Metaspace()
     backend.add_special_tokens(["<unk>", "<pad>", blank])
