@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -41,6 +41,8 @@ MOST_HEAD_ONLY_UPDATES, UTTERANCES_AN_UPDATE = 100, 10
 class FineTuning(RecognitionBrain):
     """Tunes the YAML's `model`, the one entry of its `modules`, which was loaded from `source`."""
 
+    _default_batch: ClassVar[dict[str, int]] = {"batch_seconds": 60}
+
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:
         model = hparams["modules"].get("model")
@@ -49,39 +51,45 @@ class FineTuning(RecognitionBrain):
         cls._prepare_tokens(model, hparams, splits)
         if hparams.get("freeze") is None:
             hparams["freeze"] = _lower_parts(model, hparams.get("train_layers"))
+        elif hparams.get("train_layers") is not None:
+            raise InputError("train_layers chooses what to freeze, so set either it or freeze.")
         if hparams.get("freeze_until") is None and model.has_new_head:
             updates = min(MOST_HEAD_ONLY_UPDATES, len(splits["train"]) // UTTERANCES_AN_UPDATE)
             hparams["freeze_until"] = {f"model.{model.encoder_name}": updates}
         if hparams["opt_class"] is None:
             hparams["opt_class"] = _optimizers(model, hparams)
+        loader = {
+            key: value for key, value in (hparams["loader"] or {}).items() if value is not None
+        }
+        if loader.keys().isdisjoint({"batch_seconds", "batch_size"}):
+            hparams["loader"] = loader | cls._default_batch
 
     @classmethod
     def _prepare_tokens(cls, model: Any, hparams: dict[str, Any], splits: Splits) -> None:
         """Settle the tokenizer, and fit the model's head to it."""
-        texts, source = splits["train"].column("text"), hparams["source"]
-        own, is_parakeet = None, isinstance(model, Parakeet)
+        is_parakeet = isinstance(model, Parakeet)
+        # Parakeet has too few frames to spell letter by letter.
+        new_vocabulary = {"model_type": "unigram" if is_parakeet else "char"}
         hparams["source_has_head"] = is_parakeet or model.head is not None
+        own, size = None, 0
         if hparams["source_has_head"]:
-            published = ParakeetTokenizer(source) if is_parakeet else Alphabet(source)
-            own, letters = published.extended(texts), characters_of(texts)
-            added = own.pieces[len(published) :]
-            is_other_script = sum(map(letters.__getitem__, added)) > MOST_LACKING * letters.total()
-            if hparams["tokenizer"] is None and not is_other_script:
+            published = (ParakeetTokenizer if is_parakeet else Alphabet)(hparams["source"])
+            texts = splits["train"].column("text")
+            own, size, letters = published.extended(texts), len(published), characters_of(texts)
+            lacking = sum(letters[piece] for piece in own.pieces[size:])
+            if hparams["tokenizer"] is None and lacking <= MOST_LACKING * letters.total():
                 hparams["tokenizer"] = own
-                logger.info(
-                    "The model keeps its tokens%s.",
-                    f", and gains {' '.join(added):.200}" * any(added),
-                )
-        if hparams["tokenizer"] is None:
-            # Parakeet has too few frames to spell letter by letter.
-            hparams["tokenizer"] = {"model_type": "unigram" if is_parakeet else "char"}
+        hparams["tokenizer"] = hparams["tokenizer"] or new_vocabulary
         super().prepare(hparams, splits)
         tokenizer = hparams["tokenizer"]
-        rows = shared_rows(own, tokenizer, len(published)) if own else [None] * len(tokenizer)
+        rows = shared_rows(own, tokenizer, size) if own else [None] * len(tokenizer)
         model._set_vocabulary(rows, tokenizer.blank_id)
-        if tokenizer is not own:
-            model.has_new_head = True
+        model.has_new_head = tokenizer is not own
+        if model.has_new_head:
             logger.info("The model gets a new head, for %d tokens of the text.", len(tokenizer))
+        else:
+            added = " ".join(tokenizer.pieces[size:]) or "none"
+            logger.info("The model keeps its tokens, and gains %.200s.", added)
 
     def train_and_test(self, splits: Splits) -> None:
         self.hparams.untuned_scores = self._score_untuned(splits)
@@ -121,15 +129,12 @@ class FineTuning(RecognitionBrain):
         tests = named_sources(hparams, "test").items()
         sets = {name or key: splits[key] for key, (name, _) in tests}
         sets = sets or {key: splits[key] for key in ["test" if "test" in splits else "valid"]}
-        is_in_run = RunFolder.active and RunFolder.covers(self.output_folder)
-        run = (
-            RunFolder.active.results_folder
-            if RunFolder.active and is_in_run
-            else self.output_folder
-        )
-        arguments = [str(hparams["source"]), hparams.get("language"), sets, run / UNTUNED]
+        folder = self.output_folder / UNTUNED
+        if RunFolder.active and RunFolder.covers(self.output_folder):
+            folder = RunFolder.active.results_folder / UNTUNED  # Another test keeps the first's.
+        arguments = [str(hparams["source"]), hparams.get("language"), sets, folder]
         how = {"device": self.device.type, "skip_bad_audio": options.on_bad_audio == "skip"}
-        scores = run_on_main(score_untuned, arguments, how, output=run / UNTUNED)
+        scores = run_on_main(score_untuned, arguments, how, output=folder)
         for name, rates in scores.items():
             logger.info("Untuned %s: %s", name, scores_text(rates))
         return scores
@@ -147,6 +152,9 @@ class TransducerFineTuning(FineTuning):
 
 class WhisperFineTuning(FineTuning, Seq2SeqBrain):
     """For Whisper, whose tokens can write any text."""
+
+    # Each utterance takes up a whole window, however short it is.
+    _default_batch: ClassVar[dict[str, int]] = {"batch_size": 8}
 
     @classmethod
     def _prepare_tokens(cls, model: Any, hparams: dict[str, Any], splits: Splits) -> None:
@@ -191,6 +199,9 @@ def _optimizers(model: Any, hparams: dict[str, Any]) -> dict[str, Any]:
         lr = whole if model.lora is None else LORA_LR
     if head_lr is None:
         head_lr = lr if is_whisper else NEW_HEAD_LR if model.has_new_head else HEAD_LR
+    for name, rate in ("lr", lr), ("head_lr", head_lr):
+        if not isinstance(rate, int | float) or not rate >= 0:
+            raise InputError(f"{name} is null or a number such as 0.0001, not {rate!r}.")
     logger.info("The learning rate is %.2g for the encoder, and %.2g for the rest.", lr, head_lr)
     rates = {f"model.{model.encoder_name}": lr, "head": head_lr}
     return {name: partial(torch.optim.AdamW, lr=rate) for name, rate in rates.items()}

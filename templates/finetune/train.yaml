@@ -26,7 +26,8 @@ lora: null  # As in {r: 16, lora_alpha: 32}: only small adapters and the head tr
 tokenizer: null
 
 loader:
-    batch_seconds: 60  # Audio in one update, however many processes share it.
+    batch_seconds: null  # Audio in one update, however many processes share it. By default 60.
+    batch_size: null  # Or utterances in one update. By default 8 for Whisper.
     num_workers: null  # None on a CPU and 4 for a GPU. Raise it if training waits for data.
 
 augment: !new:motet.core.nn.SpeedPerturb

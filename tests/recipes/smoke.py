@@ -58,7 +58,7 @@ TABLE = {
     ),
     "asr": (OWN_DATA, "WER", "transcribe"),
     "classification": (OWN_DATA, "accuracy", "classify"),
-    "finetune": (OWN_DATA + " --source {wav2vec2}", "WER", "transcribe"),
+    "finetune": (OWN_DATA + " --source {wav2vec2} --lora.r 2", "WER", "transcribe"),
     "enhancement": (OWN_DATA, "SI-SNR", "enhance"),
     "streaming": (OWN_DATA, "WER", "transcribe"),
 }

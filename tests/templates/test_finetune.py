@@ -54,7 +54,7 @@ MAKERS = {
 def train(folder, source, changes=(), **options):
     torch.manual_seed(0)
     settings = {"output_folder": str(folder), "source": str(source), "epochs": 1, "augment": None}
-    settings["loader"] = {"batch_size": 2, "batch_seconds": None, "num_workers": 0}
+    settings["loader"] = {"batch_size": 2}
     recipe = load_recipe(YAML, settings | dict(changes))
     sizes = {"train_data": 4, "valid_data": 1, "test_data": 2}
     data = {key: DynamicItemDataset(ROWS.slice(0, size)) for key, size in sizes.items()}
