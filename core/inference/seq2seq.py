@@ -1,20 +1,24 @@
 """Recognition with a model that writes one token after another, such as Whisper."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import tee
-from typing import Any
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
+from motet.core.data import DynamicItemDataset, PaddedBatch
 from motet.core.inference.batching import Chunk, Work
-from motet.core.inference.hallucination import QUIETEST_SPEECH, is_silence, without_loops
+from motet.core.inference.hallucination import is_hiss, is_silence, without_loops
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.recording import Audio, Recording
 from motet.core.inference.transcript import Word
+from motet.core.nn import length_mask
 from motet.core.pretrained.whisper import FRAMES_A_SECOND, Transcription
 from motet.utils.errors import InputError
 
+IGNORED = -100
 # A chunk in which the model loops is heard again in halves, if it lasts longer than this.
 SHORTEST_TO_HALVE, HALVES_OVERLAP = 12.0, 3.0
 LEAST_BATCH_SECONDS = 240.0  # Eight windows of 30 s, since a step of fewer costs nearly as much.
@@ -30,6 +34,10 @@ class Seq2SeqRecognizer(Recognizer):
     """In a recording of several chunks, it drops text for silence, and mends repetition."""
 
     required_assets = ("whisper_tokenizer",)
+    default_settings: ClassVar[Mapping[str, Any]] = {
+        **Recognizer.default_settings,
+        "label_smoothing": 0.0,
+    }
     _is_padding_free = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -43,6 +51,30 @@ class Seq2SeqRecognizer(Recognizer):
     @property
     def _whisper(self) -> Any:
         return self.modules[self.chain[-1]]
+
+    def add_targets(self, dataset: DynamicItemDataset, training: bool) -> None:
+        tokenizer, most_tokens = self.tokenizer, self._whisper.max_tokens
+
+        def encode(text: str) -> Tensor:
+            ids = [*tokenizer.prompt, *tokenizer.encode(text), tokenizer.end_id]
+            return torch.tensor(ids[:most_tokens])
+
+        dataset.add_dynamic_item(encode, takes="text", provides="tokens")
+        dataset.set_output_keys(["id", "wav", "sig", "text", "tokens"])
+
+    def loss(self, encoded: Tensor, lengths: Tensor, batch: PaddedBatch) -> Tensor:
+        return self.cross_entropy(self._whisper.predict(encoded, batch.tokens.data[:, :-1]), batch)
+
+    def cross_entropy(self, logits: Tensor, batch: PaddedBatch) -> Tensor:
+        """The mean for each token after the prompt, which is given, and so is not learned."""
+        given, (tokens, lengths) = len(self.tokenizer.prompt), batch.tokens
+        targets = tokens.masked_fill(~length_mask(tokens, lengths), IGNORED)[:, given:]
+        return torch.nn.functional.cross_entropy(
+            logits[:, given - 1 :].float().flatten(0, 1),
+            targets.flatten(),
+            ignore_index=IGNORED,
+            label_smoothing=self.settings["label_smoothing"],
+        )
 
     def decode(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[str]:
         """Without the words' times, which would take another pass."""
@@ -121,5 +153,5 @@ class Seq2SeqRecognizer(Recognizer):
                 Word(p.text, min(p.start, seconds), min(p.end, seconds), p.confidence)
                 for p in timed
             ]
-            heard.is_silence |= float(signal.abs().max()) < QUIETEST_SPEECH
+            heard.is_silence |= is_hiss(signal, self.sample_rate)
             yield heard

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from motet.core.inference.folder import DRAFT
-from motet.core.nn import length_mask
 from motet.core.pretrained import WhisperTokenizer
 from motet.core.tasks.recognition import RecognitionBrain
 from motet.core.tasks.splits import Splits
@@ -19,7 +17,6 @@ from motet.core.training.position import Stage
 from motet.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
-IGNORED = -100
 
 
 class Seq2SeqBrain(RecognitionBrain):
@@ -42,16 +39,9 @@ class Seq2SeqBrain(RecognitionBrain):
             )
         if isinstance(tokenizer, WhisperTokenizer):
             tokenizer.keep_older_prompt(Path(hparams["output_folder"], DRAFT))
-        most_tokens = model.max_tokens
-        _keep_what_fits(splits, tokenizer, model.window_seconds, most_tokens)
-
-        def encode(text: str) -> Tensor:
-            ids = [*tokenizer.prompt, *tokenizer.encode(text), tokenizer.end_id]
-            return torch.tensor(ids[:most_tokens])
-
-        for dataset in splits.values():
-            dataset.add_dynamic_item(encode, takes="text", provides="tokens")
-            dataset.set_output_keys(["id", "wav", "sig", "text", "tokens"])
+        _keep_what_fits(splits, tokenizer, model.window_seconds, model.max_tokens)
+        # Its tokens are settled, so nothing is fitted or resized.
+        super(RecognitionBrain, cls).prepare(hparams, splits)
 
     @classmethod
     def _assets_in(cls, hparams: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,18 +56,10 @@ class Seq2SeqBrain(RecognitionBrain):
         return encoded, self.model.predict(encoded, batch.tokens.data[:, :-1])
 
     def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
-        (encoded, logits), tokenizer = predictions, self.hparams.tokenizer
+        (encoded, logits), model = predictions, self.task_model
         if stage is not Stage.TRAIN:
-            self.score(batch, self.task_model.decode(encoded, batch.sig.lengths), stage)
-        # The prompt is given, and so is not learned.
-        given, (tokens, lengths) = len(tokenizer.prompt), batch.tokens
-        targets = tokens.masked_fill(~length_mask(tokens, lengths), IGNORED)[:, given:]
-        return torch.nn.functional.cross_entropy(
-            logits[:, given - 1 :].float().flatten(0, 1),
-            targets.flatten(),
-            ignore_index=IGNORED,
-            label_smoothing=getattr(self.hparams, "label_smoothing", 0.0),
-        )
+            self.score(batch, model.decode(encoded, batch.sig.lengths), stage)
+        return model.cross_entropy(logits, batch)
 
     def loss_weight(self, batch: Any) -> float:
         return int((batch.tokens.lengths - len(self.hparams.tokenizer.prompt)).sum())

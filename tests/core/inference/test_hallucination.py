@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from motet.core import load_model
-from motet.core.inference.hallucination import is_silence
+from motet.core.data import read_audio
+from motet.core.inference.hallucination import is_hiss, is_silence
 from motet.core.inference.seq2seq import Heard
 from motet.core.inference.transcript import Word
 from motet.core.pretrained.whisper import Transcription
+from motet.templates.demo import FOLDER
 from tests.recipes import tiny
 
 RATE = 16000
@@ -35,6 +37,15 @@ def test_silence_is_where_the_model_says_so_and_has_little_else(
 ):
     found = Transcription([], [1] * tokens, [probability] * tokens, no_speech)
     assert is_silence(found) == expected
+
+
+def test_quiet_speech_is_no_hiss():
+    hiss = torch.randn(20 * RATE, generator=torch.Generator().manual_seed(0)) / 1000
+    assert is_hiss(hiss, RATE) and is_hiss(torch.cat([torch.zeros(RATE), hiss]), RATE)
+    for path in sorted((FOLDER / "audio").iterdir())[::50]:
+        speech = read_audio(path, RATE)
+        speech = torch.nn.functional.pad(speech / speech.std(), (RATE, 19 * RATE - len(speech)))
+        assert not is_hiss(hiss + speech / 1000, RATE)
 
 
 def transcribed(whisper, said, stuck):
