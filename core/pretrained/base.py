@@ -147,7 +147,10 @@ def _configured(kind: Any, stored: Settings, changes: Settings, is_strict: bool)
     for key in filter(lambda key: hasattr(getattr(defaults, key), "to_dict"), known):
         parts = stored.get(key) or {}, changes.get(key) or {}
         settings[key] = _configured(type(getattr(defaults, key)), *parts, is_strict)
-    return kind(**settings)
+    try:
+        return kind(**settings)
+    except Exception as error:  # The hub's library checks the types, and raises its own errors.
+        raise InputError(f"The settings of this {kind.model_type} are wrong: {error}") from None
 
 
 def _architecture(config: Any) -> dict[str, Any]:
