@@ -77,9 +77,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--batch", type=int, default=30)
+    parser.add_argument("--unpruned", action="store_true", help="measure that slow loss too")
     arguments = parser.parse_args()
     results = {}
-    for kind in KINDS:
+    for kind in [each for each in KINDS if arguments.unpruned or each != "not pruned"]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             results[kind] = pool.submit(measure, kind, arguments.batch, arguments.device).result()
         (seconds, memory, loss), theirs = results[kind], results["torchaudio"]

@@ -1,5 +1,6 @@
 """The transducer loss, RNN-T or TDT, computed together with the joiner."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -17,8 +18,9 @@ from motet.utils.errors import InputError
 from motet.utils.readback import read_back
 
 Join = Callable[[Tensor, Tensor], Tensor]
-# The most logits that exist at once. A CPU is faster on few, and a GPU on many.
-CPU_LOGITS, GPU_LOGITS = 1 << 21, 1 << 26
+# About this many logits exist at once. glibc gives blocks of 32 MiB back to the system, while
+# smaller ones would fragment its heap until they took as much memory as all logits together.
+CPU_LOGITS, GPU_LOGITS = 1 << 23, 1 << 26
 
 
 def transducer_loss(
@@ -108,7 +110,7 @@ class _ArcScorer:
         """`[batch, arcs, frames, tokens + 1]`. Nodes outside `places` lead nowhere."""
         batch, width = self.ids.shape[:2]
         in_a_frame = batch * (width if places is None else places.shape[2]) * self.size
-        count = max(1, (CPU_LOGITS if frames.is_cpu else GPU_LOGITS) // in_a_frame)
+        count = math.ceil((CPU_LOGITS if frames.is_cpu else GPU_LOGITS) / in_a_frame)
         if count >= frames.shape[1]:
             scores = self._score(frames, places)
         else:

@@ -129,7 +129,7 @@ def test_no_tensor_holds_the_logits_of_all_nodes(pruned, monkeypatch):
             self.size = max(self.size, result.numel() if torch.is_tensor(result) else 0)
             return result
 
-    monkeypatch.setattr(loss, "CPU_LOGITS", 20_000)
+    monkeypatch.setattr(loss, "CPU_LOGITS", 15_000)
     case, kept = case_of([30, 30], [12, 12]), []
     case.joiner.resize(200)
     saving = torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x)
