@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from motet.core.data import PaddedBatch
+from motet.core.decoding.stream_search import StreamSearch
 from motet.core.decoding.tokens import Token
 from motet.core.decoding.transducer.beam import TransducerBeamSearch
 from motet.core.decoding.transducer.greedy import GreedySearch
@@ -98,7 +99,13 @@ class TransducerRecognizer(Recognizer):
             found = search.best()
         return [self._pieces(tokens) for tokens in found]
 
-    def stream_search(self) -> "_StreamSearch":
+    @property
+    def _streams_as_it_searches(self) -> bool:
+        return not (self._count("beam_size") or self.hotwords)
+
+    def _stream_search(self) -> StreamSearch:
+        if self.hotwords:
+            raise InputError("A transducer takes hotwords only for whole recordings, not streams.")
         return _StreamSearch(self)
 
     @property
@@ -121,14 +128,11 @@ class TransducerRecognizer(Recognizer):
         return value
 
 
-class _StreamSearch:
+class _StreamSearch(StreamSearch):
     """Greedy search of one utterance, chunk by chunk."""
 
     def __init__(self, model: TransducerRecognizer) -> None:
-        self._project, self._search, self._seen = model.project, GreedySearch(model.transducer), 0
+        self._project, self._search = model.project, GreedySearch(model.transducer)
 
     def step(self, encoded: Tensor) -> list[Token]:
-        """The tokens in the next frames `[frames, size]`, timed from the first of those."""
-        [tokens] = self._search.feed(self._project(encoded[None]), torch.tensor([len(encoded)]))
-        first, self._seen = self._seen, self._seen + len(encoded)
-        return [each._replace(start=each.start - first, end=each.end - first) for each in tokens]
+        return self._search.feed(self._project(encoded[None]), torch.tensor([len(encoded)]))[0]
