@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo demo-cluster soak test test-cluster test-gpu test-long
+# Tests start hundreds of processes, and without bytecode each would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: bench demo demo-cluster soak test test-cluster test-gpu test-long test-quick test-types
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -10,21 +13,23 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-# pip would compile on one core. Like pip, this passes over the files that don't compile.
+# Python compiles what the tests import, which is a small part of it all.
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
-	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@ .venv/installed
 
 demo: .venv/installed
 	$(BIN)/python -m motet.templates.asr.train --output_folder results/demo
 
-# Tests start hundreds of processes, and each would compile the source if bytecode is switched off.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --jobs 2 --no-print-directory test-types test-quick
+
+test-types: .venv/installed-dev
 	$(BIN)/mypy
-	$(BIN)/python -m compileall -q core recipes templates tests utils
+
+test-quick: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-long: .venv/installed-dev
@@ -46,6 +51,7 @@ DEVICE ?= cpu
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.training --device $(DEVICE)
-	for name in audio guard checkpoints data "data scale" monitoring scoring transcription; do \
+	for name in audio guard checkpoints data "data scale" monitoring scoring transcription \
+			transducer streaming hub; do \
 		$(BIN)/python -m tests.benchmarks.$$name || exit; \
 	done

@@ -33,7 +33,11 @@ PRELOADED = (
     "motet.core.brain",
     "motet.core.experiment",
     "motet.core.data.dataset",
-    "motet.core.text",
+    "motet.core.tasks",
+    "peft",
+    "transformers.models.parakeet.modeling_parakeet",
+    "transformers.models.wav2vec2.modeling_wav2vec2",
+    "transformers.models.whisper.modeling_whisper",
     "tests.harness.toy",
     "pytest",
 )
