@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -107,13 +108,18 @@ class _TranscriptBuilder:
 
     def extend(self, pieces: list[Word]) -> None:
         for piece in pieces:
-            written = "".join(each.text for each in self.last_word)
-            if piece.text[:1].isspace() or can_break(written, piece.text):
-                # A space that is a token of its own counts in the confidence of both its words.
-                space = [piece] if piece.text.isspace() else []
-                self.words += Transcript.of([*self.last_word, *space]).words
-                self.written, self.last_word = self.written + written, []
+            if self._starts_word(piece.text):
+                self.words += Transcript.of(self.last_word).words
+                self.written += "".join(each.text for each in self.last_word)
+                # Spaces that are tokens of their own count in the confidence of both their words.
+                spaces = takewhile(lambda each: each.text.isspace(), reversed(self.last_word))
+                self.last_word = list(spaces)[::-1]
             self.last_word.append(piece)
+
+    def _starts_word(self, text: str) -> bool:
+        written = "".join(each.text for each in self.last_word)
+        is_spaced = written[-1:].isspace() or text[:1].isspace()
+        return bool(text.strip()) and (is_spaced or can_break(written, text))
 
     def transcript(self, unfinished: list[Word]) -> Transcript:
         tail = [*self.last_word, *unfinished]
