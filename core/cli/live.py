@@ -1,11 +1,13 @@
 """`motet transcribe --stream`: from recordings, or from raw samples on standard input."""
 
 import argparse
+import signal
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -89,12 +91,28 @@ def _listen(stream: Any) -> Iterator[Transcript]:
 def _raw_samples() -> Iterator[np.ndarray]:
     """Samples as soon as they arrive. Ctrl-C is how a microphone's recording ends."""
     source: Any = sys.stdin.buffer
-    with suppress(KeyboardInterrupt):
-        data = source.read(len(SIGNATURES[0]))
-        if not data or data in SIGNATURES:
-            problem = "holds an audio file, with its header" if data else "is empty"
-            raise InputError(f"Standard input {problem}. {HOW_TO_PIPE}")
-        while more := source.read1(MOST_BYTES):
+    data = source.read(len(SIGNATURES[0]))
+    if not data or data in SIGNATURES:
+        problem = "holds an audio file, with its header" if data else "is empty"
+        raise InputError(f"Standard input {problem}. {HOW_TO_PIPE}")
+    with _first_interrupt_held() as interrupted:
+        while not interrupted.is_set() and (more := source.read1(MOST_BYTES)):
             data += more
             yield np.frombuffer(data, "<i2", len(data) // 2)
             data = data[len(data) // 2 * 2 :]
+
+
+@contextmanager
+def _first_interrupt_held() -> Iterator[Event]:
+    """An exception in the middle of a chunk would lose the text. A second Ctrl-C does stop."""
+    interrupted, usual = Event(), signal.getsignal(signal.SIGINT)
+
+    def hold(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, usual)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, usual)
