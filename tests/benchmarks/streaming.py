@@ -9,12 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from motet.core.inference import load_model
 from tests.benchmarks.transcription import COMMAND, RATE
-from tests.core.inference.streams import export_streaming
+from tests.core.inference.streams import export_streaming, sound
 
 SMALL = {"input_size": 80, "d_model": 32, "num_layers": 1, "num_heads": 2}
 LARGE = {
@@ -27,8 +26,8 @@ LARGE = {
 }
 
 
-def noise(seconds):
-    return np.random.default_rng(0).integers(-3000, 3000, seconds * RATE, "int16")
+def samples(seconds):
+    return (sound(seconds) * 32768).short().numpy()
 
 
 def peak_memory(model, minutes):
@@ -38,15 +37,16 @@ def peak_memory(model, minutes):
         with subprocess.Popen(
             [*command, "--device", "cpu"], stdin=subprocess.PIPE, stdout=output
         ) as child:
-            child.stdin.writelines([noise(60).tobytes()] * minutes)
+            child.stdin.writelines([samples(60).tobytes()] * minutes)
+        assert child.returncode == 0
         output.seek(0)
         _, *words, kilobytes = output.read().split()
     return int(kilobytes) / 1024, len(words)
 
 
-def real_time_factor(model, chunk_ms, seconds=20):
+def real_time_factor(model, chunk_ms, seconds=16):
     """Processor time over the audio's, when it comes in pieces of 20 ms."""
-    stream, pieces = model.stream(chunk_ms=chunk_ms), noise(seconds).reshape(-1, RATE // 50)
+    stream, pieces = model.stream(chunk_ms=chunk_ms), samples(seconds).reshape(-1, RATE // 50)
     started = time.process_time()
     for piece in pieces:
         stream.feed(piece)

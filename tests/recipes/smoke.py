@@ -51,6 +51,11 @@ TABLE = {
         "SI-SNRi",
         "evaluate",
     ),
+    "librispeech/streaming": (
+        LIBRISPEECH + " --eval_loader.num_workers 0 --d_joiner 16",
+        "WER",
+        "transcribe",
+    ),
     "librispeech/transducer_full": (
         LIBRISPEECH + " --eval_loader.num_workers 0 --d_joiner 16 --durations [0,1,2]",
         "WER",

@@ -27,6 +27,10 @@ HEADS = {
     "ctc": """
     output: !new:motet.core.nn.Output [{d_model}]
 """,
+    "transducer": """
+    predictor: !new:motet.core.nn.StatelessPredictor [8]
+    joiner: !new:motet.core.nn.Joiner [{d_model}, 8, {durations}]
+""",
 }
 
 
@@ -39,10 +43,11 @@ def sound(seconds, rate=16000, seed=0):
     return 0.3 * tones + 0.003 * torch.randn(len(times), generator=generator)
 
 
-def export_streaming(folder, task="ctc", head=None, **settings):
+def export_streaming(folder, task="ctc", durations=None, **settings):
     folder.mkdir(exist_ok=True)
     torch.manual_seed(0)
-    text = (RECIPE + HEADS[head or task]).format(encoder=json.dumps(settings), **settings)
+    parts = {"encoder": json.dumps(settings), "durations": json.dumps(durations)}
+    text = (RECIPE + HEADS[task]).format(**parts, **settings)
     (folder / "recipe.yaml").write_text(text)
     recipe = load_recipe(folder / "recipe.yaml")
     modules = recipe.build()["modules"]

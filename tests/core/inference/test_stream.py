@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 from functools import cache
@@ -24,7 +25,8 @@ from tests.core.inference.streams import TINY, export_streaming, sound
 KINDS = {
     "ctc": {},
     "ctc by 2": {"subsampling": 2},
-    "ctc by 8": {"subsampling": 8},
+    "transducer by 8": {"task": "transducer", "subsampling": 8},
+    "tdt": {"task": "transducer", "durations": [0, 1, 2, 5]},
 }
 
 
@@ -77,6 +79,16 @@ def test_hotwords_act_as_on_the_whole(streaming):
     streaming.set_hotwords(["mi", "fado"], 4.0)
     text = streamed(streaming.stream(), samples.split(3000))
     assert text == streaming.transcribe(samples) != plain
+
+
+def test_a_transducers_stream_has_no_beam(folder_of, caplog):
+    model, samples = load_model(folder_of("tdt"), device="cpu"), sound(0.7)
+    greedy = model.transcribe(samples)
+    model.settings["beam_size"] = 3
+    assert streamed(model.stream(), [samples]) == greedy and "greedily" in caplog.text
+    model.set_hotwords(["mi"])
+    with pytest.raises(InputError, match="hotwords"):
+        model.stream()
 
 
 def test_the_sizes_of_the_pieces_change_no_bit(streaming):
@@ -223,8 +235,8 @@ def test_evaluating_under_a_chunk_size(motet):
 
 
 @pytest.mark.long
-def test_words_come_before_the_input_ends(folder_of, streaming):
-    ints = (sound(2) * 32768).short().numpy()
+def test_words_come_before_the_input_ends_and_ctrl_c_loses_none(folder_of, streaming):
+    ints = (sound(0.4) * 32768).short().numpy()
     command = [sys.executable, "-m", "motet.core.cli", "transcribe", folder_of("ctc"), "-"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen([*command, "--stream", "--device", "cpu"], **pipes) as child:
@@ -235,5 +247,7 @@ def test_words_come_before_the_input_ends(folder_of, streaming):
             out += (more := os.read(child.stdout.fileno(), 1000))
             assert more
         assert out == early
+        child.send_signal(signal.SIGINT)
         out += child.communicate()[0]
+    assert child.returncode == 0
     assert out.decode() == f"stdin {streaming.transcribe(ints)}\n"
