@@ -96,7 +96,8 @@ class Dropout(nn.Module):
 def _never_compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
     """Inductor fails on these convolutions, or builds the whole graph anew for each shape.
 
-    `torch.compiler.disable` as a decorator would import the compiler, which takes seconds.
+    `torch.compiler.disable` as a decorator would import the compiler, which takes seconds. An
+    export still traces them, so within them `is_compiling` means that, and calls for plain shapes.
     """
 
     @functools.wraps(forward)
@@ -119,7 +120,8 @@ class DepthwiseConv(nn.Conv2d):
 
     @_never_compiled
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda:  # With channels last it goes to cuDNN, which launches a kernel for each one.
+        # With channels last CUDA's goes to cuDNN, which launches a kernel for each one.
+        if x.is_cuda or torch.compiler.is_compiling():
             return super().forward(x.mT.contiguous()[..., None])[..., 0].mT
         spaced = F.pad(x, (0, 0, 0, self.kernel_size[0] // 2))
         rows = spaced.flatten(0, 1)
@@ -161,16 +163,20 @@ class Subsampling(nn.Module):
                 f"The encoder's input_size is {self.input_size}, but it got shape {list(x.shape)}. "
                 "It takes features [batch, frames, input_size], such as Fbank's with that n_mels."
             )
-        frames = -(-x.shape[1] // self.factor)
+        x, lengths = zero_padding(x, lengths), (lengths + self.factor - 1) // self.factor
+        frames = (x.shape[1] + self.factor - 1) // self.factor
+        if torch.compiler.is_compiling():
+            after = frames * self.factor - x.shape[1] + self.lookahead
+            return self.unpadded(F.pad(x, (0, 0, self.reach, after))), lengths
         # Each utterance gets all the zeros that its frames can see, so no layer needs a mask.
         span = frames * self.factor + math.ceil(2 * self.reach / self.stride) * self.stride
         margins = self.reach, span - self.reach - x.shape[1]
-        rows = F.pad(zero_padding(x, lengths), (0, 0, *margins)).flatten(0, 1)
+        rows = F.pad(x, (0, 0, *margins)).flatten(0, 1)
         image = _end_to_end(rows, spare=2 * self.reach)[None, :, :, None].permute(0, 3, 1, 2)
         y = self.convolutions(image).permute(0, 2, 3, 1).flatten(0, 1)
         y = y[: len(rows) // self.stride].unflatten(0, (len(x), -1))
         stacked = y[:, : frames * self.factor // self.stride].reshape(len(x), frames, -1)
-        return self.projection(stacked), (lengths + self.factor - 1) // self.factor
+        return self.projection(stacked), lengths
 
     def unpadded(self, x: Tensor) -> Tensor:
         """The outputs for an `x` that begins `reach` frames early and ends `lookahead` late."""

@@ -105,7 +105,19 @@ class Wav2Vec2(Pretrained):
         if getattr(self.model.config, "feat_extract_norm", "layer") == "layer":
             return front(x)
         # Group normalization averages over time, and would count the padding.
+        if torch.compiler.is_compiling() and not self.training:
+            return self._convolve_with_mask(x, lengths)
         return _one_by_one(front, x, lengths)
+
+    def _convolve_with_mask(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """The same without a loop over the utterances, which an export can't hold."""
+        first, *others = self.model.feature_extractor.conv_layers
+        frames = (lengths - first.conv.kernel_size[0]) // first.conv.stride[0] + 1
+        x = _standardized(first.conv(x[:, None]).mT, frames, first.layer_norm.eps)
+        x = first.activation(x * first.layer_norm.weight + first.layer_norm.bias).mT
+        for layer in others:
+            x = layer(x)
+        return x.mT
 
 
 def _one_by_one(run: Callable[[Tensor], Tensor], x: Tensor, lengths: Tensor) -> Tensor:
@@ -113,6 +125,6 @@ def _one_by_one(run: Callable[[Tensor], Tensor], x: Tensor, lengths: Tensor) -> 
     return nn.utils.rnn.pad_sequence(each, batch_first=True)
 
 
-def _standardized(x: Tensor, lengths: Tensor) -> Tensor:
+def _standardized(x: Tensor, lengths: Tensor, epsilon: float = 1e-7) -> Tensor:
     x = zero_padding(x - mean_over_time(x, lengths), lengths)
-    return x * torch.rsqrt(mean_over_time(x.square(), lengths) + 1e-7)
+    return x * torch.rsqrt(mean_over_time(x.square(), lengths) + epsilon)

@@ -3,6 +3,7 @@
 An utterance's beams share the keys and values of its audio, and it leaves the batch when it ends.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ class CachedDecoder:
         ]
         # Likewise [utterances, beams, tokens, width].
         self.text = [
-            [keys.new_empty(len(keys), 1, 0, encoded.shape[2])] * 2 for keys, _ in self.audio
+            [keys.new_empty(keys.shape[0], 1, 0, encoded.shape[2])] * 2 for keys, _ in self.audio
         ]
 
     def feed(self, tokens: Tensor) -> None:
@@ -68,6 +69,22 @@ class CachedDecoder:
         if len(utterances) < len(self.audio[0][0]):
             self.audio = [[each[utterances] for each in pair] for pair in self.audio]
         self.text = [[each[utterances[:, None], beams] for each in pair] for pair in self.text]
+
+    def memory(self) -> Tensor:
+        """The audio's keys and values as `[utterances, layers, 2, heads, frames, size]`."""
+        return torch.stack([torch.stack(pair, 1) for pair in self.audio], 1)
+
+    def step(self, tokens: Tensor, cache: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """`feed` and `log_probs` as a pure function, for an export, with one beam an utterance.
+
+        `cache` has the text's keys and values, `[utterances, layers, 2, tokens, width]`.
+        """
+        other = copy.copy(self)
+        other.audio = [list(layer.unbind(1)) for layer in memory.unbind(1)]
+        other.text = [list(layer.split(1, 1)) for layer in cache.unbind(1)]
+        other.length = cache.shape[3]
+        other.feed(tokens[:, None])
+        return other.log_probs()[:, 0], torch.stack([torch.cat(pair, 1) for pair in other.text], 1)
 
     def _attend(self, attention: Any, x: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         mixed = scaled_dot_product_attention(self._by_head(attention.q_proj(x)), keys, values)

@@ -107,6 +107,14 @@ class WhisperTokenizer:
         """The code that a language's token stands for, such as "de"."""
         return self._backend.id_to_token(id).strip("<|>")
 
+    def byte_pieces(self) -> list[bytes]:
+        """The bytes of each id up to `end_id`."""
+        # The vocabulary has a printable byte as itself, and the others as letters from U+0100 on.
+        others = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
+        table = {256 + place: byte for place, byte in enumerate(others)}
+        tokens = map(self._backend.id_to_token, range(self.end_id + 1))
+        return [token.translate(table).encode("latin-1") for token in tokens]
+
     def spans(self, ids: list[int]) -> Iterator[tuple[str, int, int]]:
         """Each run of ids that makes whole characters: its text, its start and its end."""
         start = 0
