@@ -3,6 +3,7 @@ from .classifier import Label as Label
 from .classifier import Verdict as Verdict
 from .enhancer import Enhancer as Enhancer
 from .export import export_model as export_model
+from .graph import Graph as Graph
 from .loading import load_model as load_model
 from .model import Model as Model
 from .recognizer import Recognizer as Recognizer

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from motet.core.data import PaddedBatch
 from motet.core.decoding.attention import joint_search, timed_tokens
+from motet.core.inference.graph import Graph
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.transcript import Word
 from motet.core.nn import ctc_loss, length_mask
-from motet.core.nn.attention import decoder_losses
+from motet.core.nn.attention import DecoderCache, decoder_losses
 from motet.core.nn.ctc import is_unalignable
 from motet.utils.errors import InputError
 
@@ -64,6 +65,32 @@ class AttentionRecognizer(Recognizer):
             self._pieces(timed_tokens(tokens, row[:frames], blank))
             for tokens, row, frames in zip(found, log_probs.cpu(), lengths.tolist(), strict=True)
         ]
+
+    def graphs(self, wavs: Tensor, lengths: Tensor) -> dict[str, Graph]:
+        """`memory` and `cache` hold keys and values, `[batch, layers, 2, heads, time, size]`."""
+        decoder: Any = self.modules["decoder"]
+
+        def encode(wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            encoded, frames = self.encode(wavs, lengths)
+            memory = torch.stack(decoder.start(encoded, frames).frames).movedim(2, 0)
+            return self._log_probs(encoded), memory, frames
+
+        def step(tokens: Tensor, cache: Tensor, memory: Tensor, frames: Tensor) -> list[Tensor]:
+            visible = length_mask(memory[:, 0, 0, 0], frames.clamp(min=1))[:, None].mT
+            layers = (list(each.movedim(0, 2).unbind()) for each in (memory, cache))
+            logits, new = decoder.step(tokens[:, None], DecoderCache(visible, *layers))
+            return [logits[:, 0].log_softmax(-1), torch.stack(new.tokens).movedim(2, 0)]
+
+        _, memory, frames = encode(wavs, lengths)
+        tokens, cache = torch.arange(len(wavs)) % 3, memory[..., : len(wavs) + 1, :]
+        inputs = {"tokens": tokens, "cache": cache, "memory": memory, "frames": frames}
+        weight = self.settings["search_ctc_weight"]
+        settings = {"blank_id": self.tokenizer.blank_id, "ctc_weight": weight}
+        outputs = ["log_probs", "memory", "frames"]
+        return {
+            "encoder": Graph(encode, {"wavs": wavs, "lengths": lengths}, outputs),
+            "decoder": Graph(step, inputs, ["next_log_probs", "new_cache"], settings),
+        }
 
     def _log_probs(self, encoded: Tensor) -> Tensor:
         return self.modules["ctc"](encoded).float().log_softmax(-1)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from motet.core.data import PaddedBatch
+from motet.core.inference.graph import Graph
 from motet.core.inference.model import Model, one_or_many
 from motet.core.inference.recording import Audio, is_one
 from motet.core.nn.chain import run_chain
@@ -145,6 +146,14 @@ class Classifier(Model):
         one, other = (torch.atleast_2d(side).mean(0) for side in (first, second))
         score = F.cosine_similarity(one, other, dim=0).clamp(-1, 1).item()
         return Verdict(score, self.threshold if threshold is None else threshold)
+
+    def graphs(self, wavs: Tensor, lengths: Tensor) -> dict[str, Graph]:
+        def classify(wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+            embeddings, logits = self.encode(wavs, lengths)
+            return logits.softmax(1), F.normalize(embeddings)
+
+        inputs = {"wavs": wavs, "lengths": lengths}
+        return {"model": Graph(classify, inputs, ["probabilities", "embeddings"])}
 
     def _means(self, audios: Iterable[Audio], sample_rate: int | None, work: Any) -> Iterator[Any]:
         """The mean of `work`'s rows over each recording's chunks, which are equally long."""

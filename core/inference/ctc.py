@@ -10,6 +10,7 @@ from motet.core.decoding.ctc import CTCSearch, tokens_along
 from motet.core.decoding.stream_search import StreamSearch
 from motet.core.decoding.tokens import Token
 from motet.core.dsp import forced_align
+from motet.core.inference.graph import Graph
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.transcript import Word
 from motet.core.nn import ctc_loss
@@ -26,6 +27,10 @@ class CTCRecognizer(Recognizer):
 
     def loss(self, encoded: Tensor, lengths: Tensor, batch: PaddedBatch) -> Tensor:
         return ctc_loss(encoded, lengths, *batch.tokens, blank_id=self.tokenizer.blank_id)
+
+    def graphs(self, wavs: Tensor, lengths: Tensor) -> dict[str, Graph]:
+        inputs = {"wavs": wavs, "lengths": lengths}
+        return {"model": Graph(self.encode, inputs, ["log_probs", "frames"])}
 
     def search(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[list[Word]]:
         scores, frames = encoded.detach().cpu(), lengths.tolist()

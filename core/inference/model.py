@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from motet.core.data import DynamicItemDataset, PaddedBatch
 from motet.core.inference.batching import Chunk, Job, Work, run_jobs
 from motet.core.inference.folder import Description
+from motet.core.inference.graph import Graph
 from motet.core.inference.recording import Audio, Recording, is_one
 from motet.core.nn.chain import run_chain
 from motet.utils.errors import InputError
@@ -89,6 +90,14 @@ class Model:
     def score(self, results: Sequence[Any], batch: PaddedBatch) -> Mapping[str, Any]:
         """For each of `score_names`, a value for each utterance. A set's score is their mean."""
         return {}
+
+    def graphs(self, wavs: Tensor, lengths: Tensor) -> dict[str, Graph]:
+        """What an ONNX export holds, by file name, with the inputs that this audio leads to.
+
+        By default that is `encode`. A task whose `decode` calls modules adds a graph for each.
+        """
+        inputs = {"wavs": wavs, "lengths": lengths}
+        return {"model": Graph(self.encode, inputs, ["output", "output_lengths"])}
 
     def predict(self, audio: Audio | list[Any], sample_rate: int | None = None) -> Any:
         """`decode`'s result for a path, array or tensor, which is heard whole, or a list of them.

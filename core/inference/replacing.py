@@ -1,6 +1,7 @@
 """Replacing the model in a folder, and leaving all else that the folder holds.
 
-`model.json` lists the checksum of each file that the export wrote, under `files`.
+`model.json` lists the checksum of each file that the export wrote, under `files`. In an export for
+another runtime, a JSON file of another name is that `listing`.
 """
 
 import hashlib
@@ -34,23 +35,23 @@ UNLISTED_CARD = re.compile(
 
 
 @contextmanager
-def new_model_folder(target: Path) -> Iterator[Path]:
+def new_model_folder(target: Path, listing: str = DESCRIPTION) -> Iterator[Path]:
     """Yield an empty folder. If the block succeeds, its files replace the model in `target`."""
     target = target.resolve()
-    old = replaceable_files(target)
+    old = replaceable_files(target, listing)
     fresh = temporary_name(target / "model" if target.exists() else target)
     fresh.mkdir(parents=True)
     try:
         yield fresh
         for file in list(fresh.iterdir()):
             if file.name not in old and (target / file.name).exists():
-                _keep_users_file(target / file.name, file)
-        _list_files(fresh)
+                _keep_users_file(target / file.name, file, listing)
+        _list_files(fresh, listing)
         for file in fresh.iterdir():
             copy_permissions(target / file.name, file)
             sync(file)
         if target.exists():
-            _swap_files(target, old, fresh)
+            _swap_files(target, old, fresh, listing)
         else:
             sync(fresh)
             fresh.rename(target)
@@ -60,18 +61,20 @@ def new_model_folder(target: Path) -> Iterator[Path]:
         shutil.rmtree(fresh, ignore_errors=True)
 
 
-def replaceable_files(folder: Path) -> set[str]:
+def replaceable_files(folder: Path, listing: str = DESCRIPTION) -> set[str]:
     """The names that an export may delete. Raises if the folder can't take a model."""
     # Hidden files alone, as in a new git repository, leave a folder free.
     if not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*"))):
         return set()
     try:
-        description = json.loads((folder / DESCRIPTION).read_bytes())
+        description = json.loads((folder / listing).read_bytes())
         checksums = dict(description.get("files") or _unlisted_files(folder, description))
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f"{folder} exists and is not a model. Choose another folder.") from None
+        kind = "a model" if listing == DESCRIPTION else "an earlier export"
+        raise InputError(f"{folder} exists and is not {kind}. Choose another folder.") from None
     present = {file.name for file in folder.iterdir() if file.name in checksums}
-    changed = {name for name in present if checksums[name] not in (None, _checksum(folder / name))}
+    now = {name: _checksum(folder / name, listing) for name in present}
+    changed = {name for name in present if checksums[name] not in (None, now[name])}
     for name in sorted(changed - {CARD}):
         raise InputError(
             f"{folder / name} was changed after its export, and a new model would replace it. "
@@ -90,35 +93,35 @@ def _unlisted_files(folder: Path, description: dict[str, Any]) -> dict[str, None
     return dict.fromkeys(names)
 
 
-def _keep_users_file(existing: Path, new: Path) -> None:
+def _keep_users_file(existing: Path, new: Path, listing: str) -> None:
     if not same_content(existing, new):
         if new.name != CARD:
             raise InputError(f"The model would replace your {existing}. Move it away first.")
-        logger.warning("%s was edited, so it stays. The new scores are in model.json.", existing)
+        logger.warning("%s was edited, so it stays. The new scores are in %s.", existing, listing)
     new.unlink()
 
 
-def _list_files(folder: Path) -> None:
-    description = json.loads((folder / DESCRIPTION).read_bytes())
-    files = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
-    write_json(folder / DESCRIPTION, description | {"files": files})
+def _list_files(folder: Path, listing: str) -> None:
+    description = json.loads((folder / listing).read_bytes())
+    files = {file.name: _checksum(file, listing) for file in sorted(folder.iterdir())}
+    write_json(folder / listing, description | {"files": files})
 
 
-def _checksum(file: Path) -> str:
-    if file.name != DESCRIPTION:
+def _checksum(file: Path, listing: str) -> str:
+    if file.name != listing:
         return sha256_of(file)
     # It can't hold its own checksum, so the list of files is left out.
     fields = json.loads(file.read_bytes()) | {"files": None}
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-def _swap_files(target: Path, old: set[str], fresh: Path) -> None:
+def _swap_files(target: Path, old: set[str], fresh: Path, listing: str) -> None:
     """A kill midway leaves part of one model with its list of files, and never a mix of two."""
 
     def order(name: str) -> int:
-        return {DESCRIPTION: 0, WEIGHTS: 2}.get(name, 1)
+        return {listing: 0, WEIGHTS: 2}.get(name, 1)
 
-    for name in sorted(old - {DESCRIPTION}, key=order, reverse=True):
+    for name in sorted(old - {listing}, key=order, reverse=True):
         (target / name).unlink()
     for name in sorted((file.name for file in fresh.iterdir()), key=order):
         (fresh / name).replace(target / name)

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from motet.core.data import DynamicItemDataset, PaddedBatch
 from motet.core.inference.batching import Chunk, Work
+from motet.core.inference.graph import Graph
 from motet.core.inference.hallucination import is_hiss, is_silence, without_loops
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.recording import Audio, Recording
 from motet.core.inference.transcript import Word
 from motet.core.nn import length_mask
 from motet.core.pretrained.whisper import FRAMES_A_SECOND, Transcription
+from motet.core.pretrained.whisper_search import CachedDecoder
 from motet.utils.errors import InputError
 
 IGNORED = -100
@@ -83,6 +85,25 @@ class Seq2SeqRecognizer(Recognizer):
     def search(self, encoded: Tensor, lengths: Tensor, greedy: bool = False) -> list[list[Word]]:
         results = zip(encoded, lengths.tolist(), self._generate(encoded), strict=True)
         return [self._timed(*result) for result in results]
+
+    def graphs(self, wavs: Tensor, lengths: Tensor) -> dict[str, Graph]:
+        """`memory` and `cache` hold each layer's keys and values, of the audio and of the text."""
+        whisper, tokenizer = self._whisper, self.tokenizer
+        decoder = CachedDecoder(whisper.model, self.encode(wavs, lengths)[0])
+
+        def encode(wavs: Tensor, lengths: Tensor) -> Tensor:
+            return CachedDecoder(whisper.model, self.encode(wavs, lengths)[0]).memory()
+
+        tokens, memory = torch.arange(len(wavs)), decoder.memory()
+        cache = memory[..., : len(wavs) + 1, :].transpose(3, 4).flatten(4)
+        inputs = {"tokens": tokens, "cache": cache, "memory": memory}
+        settings = {name: getattr(tokenizer, name) for name in ("prompt", "language_ids", "end_id")}
+        for name in ("max_tokens", "suppress_tokens", "begin_suppress_tokens"):
+            settings[name] = getattr(whisper, name)
+        return {
+            "encoder": Graph(encode, {"wavs": wavs, "lengths": lengths}, ["memory"]),
+            "decoder": Graph(decoder.step, inputs, ["next_logits", "new_cache"], settings),
+        }
 
     def _generate(self, encoded: Tensor) -> list[Transcription]:
         tokenizer = self.tokenizer

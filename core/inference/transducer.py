@@ -12,6 +12,7 @@ from motet.core.decoding.tokens import Token
 from motet.core.decoding.transducer.beam import TransducerBeamSearch
 from motet.core.decoding.transducer.greedy import GreedySearch
 from motet.core.decoding.transducer.networks import Transducer
+from motet.core.inference.graph import Graph
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.transcript import Word
 from motet.core.nn import ctc_loss, transducer_loss
@@ -98,6 +99,27 @@ class TransducerRecognizer(Recognizer):
             search.feed(frames, lengths)
             found = search.best()
         return [self._pieces(tokens) for tokens in found]
+
+    def graphs(self, wavs: Tensor, lengths: Tensor) -> dict[str, Graph]:
+        def encode(wavs: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+            encoded, frames = self.encode(wavs, lengths)
+            return self.project(encoded), frames
+
+        transducer, tokens = self.transducer, torch.arange(len(wavs)) % len(self.tokenizer)
+        prediction, state = transducer.begin(len(wavs))
+        pair = {"frame": encode(wavs, lengths)[0][:, 0], "prediction": prediction}
+        settings = {
+            "blank_id": transducer.blank_id,
+            "initial_state": transducer.predictor.initial_state(1).max().item(),
+            "max_tokens_per_frame": transducer.max_tokens_per_frame,
+            "durations": list(transducer.durations),
+        }
+        step, inputs = transducer.predictor.step, {"tokens": tokens, "state": state}
+        return {
+            "encoder": Graph(encode, {"wavs": wavs, "lengths": lengths}, ["encoded", "frames"]),
+            "decoder": Graph(step, inputs, ["prediction", "new_state"]),
+            "joiner": Graph(transducer.join, pair, ["joint_logits"], settings),
+        }
 
     @property
     def _streams_as_it_searches(self) -> bool:
