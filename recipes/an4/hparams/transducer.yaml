@@ -17,7 +17,7 @@ durations: null  # For a token-and-duration transducer (TDT): [0, 1, 2, 3, 4], a
 prune_range: null  # These transcripts are so short that pruning saves nothing.
 beam_size: null  # Greedy.
 
-epochs: 90
+epochs: 72
 lr: 0.007
 n_mels: 40
 d_model: 96
@@ -30,9 +30,8 @@ loader:
 tokenizer:
     model_type: word
 
-augment: !new:motet.core.nn.Chain
-    - !new:motet.core.nn.SpeedPerturb {speeds: [90, 100, 110]}
-    - !new:motet.core.nn.Gain {db: [-8, 8]}
+augment: !new:motet.core.nn.SpeedPerturb
+    speeds: [90, 100, 110]
 
 encoder: !new:motet.core.nn.ConvEncoder
     input_size: !ref <n_mels>
@@ -40,13 +39,13 @@ encoder: !new:motet.core.nn.ConvEncoder
     num_layers: 5
     kernel_size: 5
     dropout: 0.1
-    subsampling: 4
     subsampling_channels: 24
 
 modules:
     features: !new:motet.core.nn.KaldiFbank
         sample_rate: !ref <sample_rate>
         n_mels: !ref <n_mels>
+    norm: !new:motet.core.nn.UtteranceNorm  # So few speakers can't teach it to ignore the channel.
     variation: !new:motet.core.nn.Chain
         - !new:motet.core.nn.TimeStretch {factor: [0.85, 1.15]}
         - !new:motet.core.nn.FrequencyWarp {bins: 2}
