@@ -1,6 +1,6 @@
 """A language model for Flashlight's decoder that adds the bonus of hotwords to another's scores."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from motet.core.decoding.hotwords import Hotwords
@@ -10,13 +10,19 @@ LEAST_SCORE = -7.0
 
 
 def with_hotwords(
-    model: Any, words: Sequence[str], added: Collection[str], hotwords: Hotwords, scale: float
+    model: Any,
+    spellings: Mapping[str, list[int]],
+    added: Collection[str],
+    hotwords: Hotwords,
+    scale: float,
 ) -> Any:
-    """`model` scores `words` by number, and may not know those `added` for the hotwords.
+    """`model` scores the words of `spellings` by number, and may not know those `added` for the hotwords.
 
     The decoder multiplies the result's scores by `scale`, so the bonus is divided by it.
     """
     from flashlight.lib.text.decoder import LM, LMState
+
+    words = list(spellings)
 
     class BiasedModel(LM):
         def start(self, start_with_nothing: bool) -> Any:
@@ -27,7 +33,7 @@ def with_hotwords(
         def score(self, state: Any, number: int) -> tuple[Any, float]:
             context, match = self.parts[state]
             context, score = model.score(context, number)
-            match, bonus = hotwords.step_word(match, words[number])
+            match, bonus = hotwords.step_word(match, spellings[words[number]])
             following = state.child(number)
             self.parts[following] = context, match
             if words[number] in added:

@@ -13,7 +13,10 @@ from motet.core.decoding.phrases import fold, read_phrases, spell_phrases
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
-DEFAULT_WEIGHT = 1.0
+DEFAULT_WEIGHT = 0.6
+# A model with whole words among its pieces could otherwise earn a long word's bonus with one
+# unlikely token, and would write hotwords into every pause.
+LETTERS_PER_TOKEN = 2
 # A search need not try a token that is this far below the frame's best, in nats.
 TOKEN_RANGE = 12.0
 CACHED_STEPS = 1 << 17
@@ -30,15 +33,15 @@ class Vocabulary(Protocol):
 class Match(NamedTuple):
     """The longest end of a hypothesis that begins a hotword.
 
-    Bit `i` of `kept` is set if letter `i` lies in a whole hotword, and so keeps its bonus.
+    `stakes` has each character's bonus, or 0 once it lies in a whole hotword and can't lose it.
     """
 
     text: str
-    kept: int
+    stakes: tuple[float, ...]
 
 
 class Hotwords:
-    """A context graph: a bonus of `weight` nats for each letter that belongs to a hotword.
+    """A context graph: a bonus of `weight` nats for each letter of a hotword, up to two a token.
 
     A beam search holds a state for each hypothesis, from `start`. It adds the bonus of `step` for
     each token that it writes, before it prunes, and that of `finish` before it picks the best.
@@ -52,7 +55,7 @@ class Hotwords:
     (4.0, -4.0, 2.0, -4.0)
     """
 
-    start = Match(" ", 0)
+    start = Match(" ", (0.0,))
 
     def __init__(
         self,
@@ -79,15 +82,20 @@ class Hotwords:
         # The spaces around a hotword keep it from matching inside a longer word.
         self._whole = {f" {' '.join(fold(phrase).split())} " for phrase in self.phrases}
         self._beginnings = {text[:end] for text in self._whole for end in range(len(text) + 1)}
-        self._read = functools.lru_cache(CACHED_STEPS)(self._read_letters)
+        self._read = functools.lru_cache(CACHED_STEPS)(self._read_piece)
 
     def step(self, state: Match, token: int) -> tuple[Match, float]:
         """The state after a token that is not the blank, and the bonus, which may be negative."""
         return self._read(state, self._texts[token] if token < len(self._texts) else " ")
 
-    def step_word(self, state: Match, word: str) -> tuple[Match, float]:
+    def step_word(self, state: Match, tokens: Iterable[int]) -> tuple[Match, float]:
         """The same for a search that writes whole words."""
-        return self._read(state, f"{fold(word)} ")
+        total = 0.0
+        for token in tokens:
+            state, bonus = self.step(state, token)
+            total += bonus
+        state, bonus = self._read(state, " ")
+        return state, total + bonus
 
     def finish(self, state: Match) -> float:
         """What to add if the text ends here. It takes back the bonus of a hotword left open."""
@@ -96,24 +104,21 @@ class Hotwords:
 
     def at_stake(self, state: Match) -> float:
         """The part of a hypothesis's bonus that it loses if its open hotword breaks off."""
-        return self.weight * _letters_not_kept(state.text, state.kept)
+        return sum(state.stakes)
 
-    def _read_letters(self, state: Match, letters: str) -> tuple[Match, float]:
-        (text, kept), gained = state, 0
-        for letter in letters:
+    def _read_piece(self, state: Match, piece: str) -> tuple[Match, float]:
+        (text, stakes), bonus = state, 0.0
+        letters = len(piece.replace(" ", ""))
+        share = self.weight * min(1, LETTERS_PER_TOKEN / max(letters, 1))
+        for letter in piece:
             if letter == " " and text.endswith(" "):
                 continue
-            text += letter
-            gained += letter != " "
-            for first in range(len(text)):
-                if text[first:] in self._whole:
-                    kept |= (1 << len(text)) - (1 << first)
-            first = next(i for i in range(len(text) + 1) if text[i:] in self._beginnings)
-            gained -= _letters_not_kept(text[:first], kept)
-            text, kept = text[first:], kept >> first
-        return Match(text, kept), self.weight * gained
-
-
-@functools.lru_cache(CACHED_STEPS)
-def _letters_not_kept(text: str, kept: int) -> int:
-    return sum(letter != " " and not kept >> index & 1 for index, letter in enumerate(text))
+            text, stakes = text + letter, (*stakes, share * (letter != " "))
+            bonus += stakes[-1]
+            starts = range(len(text) + 1)
+            whole = next((i for i in starts if text[i:] in self._whole), len(text))
+            stakes = (*stakes[:whole], *[0.0] * (len(text) - whole))
+            first = next(i for i in starts if text[i:] in self._beginnings)
+            bonus -= sum(stakes[:first])
+            text, stakes = text[first:], stakes[first:]
+        return Match(text, stakes), bonus

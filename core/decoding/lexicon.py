@@ -62,7 +62,7 @@ class Lexicon:
             self.words = list(spellings)
             self.model = file.load([*self.words, UNKNOWN]) if file else ZeroLM()
         if hotwords:
-            self.model = with_hotwords(self.model, self.words, added, hotwords, scale)
+            self.model = with_hotwords(self.model, spellings, added, hotwords, scale)
 
         self.tokenizer = tokenizer
         separator = _separator_of(tokenizer, self.words[0])

@@ -48,20 +48,21 @@ def test_each_letter_in_a_whole_hotword_gains_once():
 @pytest.mark.parametrize(
     ("phrase", "pieces", "letters"),
     [
-        ("new york", ["▁New", "▁Y", "ork", ","], 7),
-        ("Jean-Luc", ["▁jean", "▁", "▁luc"], 7),
-        ("Jean Luc", ["▁Jean", "-", "Luc"], 7),
-        ("O’Neil", ["O", "'", "NEIL"], 6),
+        ("new york", ["▁New", "▁Y", "ork", ","], 5),
+        ("Jean-Luc", ["▁jean", "▁", "▁luc"], 4),
+        ("Jean Luc", ["▁Jean", "-", "Luc"], 4),
+        ("O’Neil", ["O", "'", "NEIL"], 4),
         ("Ann", ["▁ann", "a"], 0),
         ("Ann", ["▁jo", "ann"], 0),
         ("北京", ["在", "北", "京", "了"], 2),
         ("北京", ["▁北", "▁京"], 2),
-        ("GPU", ["用", "GPU", "了"], 3),
+        ("GPU", ["用", "GPU", "了"], 2),
     ],
 )
 def test_text_matches_however_the_model_writes_it(phrase, pieces, letters):
-    tokenizer = vocabulary(*pieces, *"".join(pieces))
-    assert bonus(Hotwords([phrase], tokenizer, 1), range(2, 2 + len(pieces))) == letters
+    """A token earns for two letters at most."""
+    hotwords = Hotwords([phrase], vocabulary(*pieces, *"".join(pieces)), 1)
+    assert bonus(hotwords, range(2, 2 + len(pieces))) == pytest.approx(letters)
 
 
 def test_letters_that_the_model_lacks_are_named(caplog):
