@@ -16,7 +16,7 @@ def with_hotwords(
     hotwords: Hotwords,
     scale: float,
 ) -> Any:
-    """`model` scores the words of `spellings` by number, and may not know those `added` for the hotwords.
+    """`model` scores the words of `spellings` by number, and may not know the `added` ones.
 
     The decoder multiplies the result's scores by `scale`, so the bonus is divided by it.
     """
