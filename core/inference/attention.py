@@ -58,7 +58,7 @@ class AttentionRecognizer(Recognizer):
             log_probs,
             lengths,
             blank_id=blank,
-            beam_size=1 if greedy else self.settings["beam_size"],
+            beam_size=1 if greedy else self.settings["beam_size"] or 1,
             ctc_weight=self.settings["search_ctc_weight"],
         )
         return [
@@ -100,8 +100,9 @@ class AttentionRecognizer(Recognizer):
             value = self.settings[name]
             if type(value) not in (int, float) or not 0 <= value <= 1:
                 raise InputError(f"{name} must be a number from 0 to 1, not {value!r}.")
-        if type(size := self.settings["beam_size"]) is not int or size < 1:
-            raise InputError(f"beam_size must be a whole number, at least 1, not {size!r}.")
+        size = self.settings["beam_size"]
+        if size is not None and (type(size) is not int or size < 1):
+            raise InputError(f"beam_size must be at least 1, or null for greedy, not {size!r}.")
         if self.settings["ctc_weight"] in (0, 1):
             raise InputError(
                 "ctc_weight must lie between 0 and 1, since the search needs both CTC and the "

@@ -87,6 +87,7 @@ def test_a_long_recording_has_its_words_at_their_times(model):
     assert transcript == text
     for word, start in zip(transcript.words, starts, strict=True):
         assert start - 0.15 < word.start < word.end < start + SECONDS + 0.15
+        assert 0 < word.confidence <= 1
 
 
 def test_a_word_that_is_two_tones_at_once_is_less_probable(model):
@@ -94,6 +95,11 @@ def test_a_word_that_is_two_tones_at_once_is_less_probable(model):
     wavs = torch.stack([clear, clear + other])
     sure, unsure = model.search(*model.encode(wavs, torch.tensor([len(clear)] * 2)))
     assert unsure[0].confidence < sure[0].confidence <= 1
+
+
+def test_no_beam_size_is_greedy(model):
+    model.settings["beam_size"] = None
+    assert model.transcribe(say("do mi")[0]) == "do mi"
 
 
 def test_a_recording_too_short_for_a_frame_is_empty(model):
