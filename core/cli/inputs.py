@@ -113,10 +113,12 @@ class Inputs:
         """The files and folders that the command reads, which no output may replace."""
         from motet.core.data.manifests import forms
         from motet.core.data.segment import Segment
-        from motet.core.inference.folder import DESCRIPTION
+        from motet.core.inference.folder import DESCRIPTION, HUB_CONFIG
 
         folders = Path(model), Path(model, "model")
         yield from (folder for folder in folders if (folder / DESCRIPTION).exists())
+        if Path(model, HUB_CONFIG).is_file():
+            yield Path(model)
         for audio in self.audios:
             with suppress(InputError):  # It is reported in its turn.
                 yield Path(Segment.of(audio).file)
@@ -160,7 +162,7 @@ def refuse_data(output: Path, flag: str = "--output") -> None:
         raise InputError(f"{output} is a manifest, so {flag} won't replace it.")
     folder, name = output.resolve().parent, output.resolve().name
     own = list(RECORDS) if read_environment(folder) else []
-    for index in "model.json", "checkpoint.json":
+    for index in "model.json", "checkpoint.json", "export.json":
         if files := read_object(folder / index).get("files"):
             own += [index, *files]
     if name in own:

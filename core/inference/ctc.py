@@ -39,7 +39,7 @@ class CTCRecognizer(Recognizer):
         if not greedy and (decoder := self.assets.get("decoder")):
             # A user's own decoder may not know of hotwords.
             extra = {"hotwords": hotwords} if hotwords else {}
-            texts = decoder(scores, frames, self.tokenizer, **extra)
+            texts = decoder(scores, lengths.cpu(), self.tokenizer, **extra)
             return list(map(self._align, rows, texts))
         searches = ((CTCSearch(self.tokenizer.blank_id, hotwords), row) for row in rows)
         return [self._pieces(search.step(row) + search.unfinished()) for search, row in searches]

@@ -163,7 +163,8 @@ class Recognizer(Model):
 
     @contextmanager
     def _inference(self) -> Iterator[None]:
-        precision = self.precision or quickest_precision(self.device)
+        # A stream is in float32, and its text must be that of the whole recording.
+        precision = self.precision or ("fp32" if self.chunk_ms else quickest_precision(self.device))
         if precision not in PRECISIONS:
             raise InputError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
         with tuned_kernels(self.device, training=False):

@@ -134,3 +134,14 @@ def test_an_unfinished_run_exports_its_best_checkpoint(motet, tmp_path):
     motet("export", "run", "--checkpoint", newest.path, "-o", "late")
     assert load_model("late").scores["valid"]["WER"] == 100
     assert motet("transcribe", "late", "a.wav")[1] == "a\n"
+
+
+@pytest.mark.parametrize("index", ["config.json", "export.json"])
+def test_a_model_in_another_format_is_never_overwritten(motet, exported, index):
+    Path("other").mkdir()
+    Path("other", index).write_text('{"files": {"tokens.txt": ""}}')
+    Path("other/tokens.txt").write_text("a 1")
+    model = "other" if index == "config.json" else exported
+    status, _, err = motet("transcribe", model, "a.wav", "-o", "other/tokens.txt")
+    assert (status, "tokens.txt" in err) == (2, True)
+    assert Path("other/tokens.txt").read_text() == "a 1"

@@ -147,3 +147,8 @@ def test_what_is_not_audio_is_refused(model, audio, message):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_a_gpu(exported):
     assert load_model(exported, device="cuda").transcribe(say(TEXT)[0]) == TEXT
+
+
+def test_a_users_decoder_gets_tensors(model):
+    model.assets["decoder"] = lambda scores, lengths, tokenizer: ["fa" for _ in lengths.tolist()]
+    assert model.transcribe(say("do")[0]) == "fa"
