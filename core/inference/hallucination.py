@@ -30,9 +30,10 @@ def is_hiss(signal: Tensor, sample_rate: int) -> bool:
 
 def is_silence(found: Transcription) -> bool:
     """Whether Whisper itself says so, and has little else to say."""
+    if found.no_speech <= MOST_NO_SPEECH:
+        return False
     log_prob = fmean(math.log(max(each, 1e-30)) for each in found.probabilities)
-    is_doubtful = log_prob < LEAST_LOG_PROB or len(found.ids) <= MOST_TOKENS_OF_A_GREETING
-    return found.no_speech > MOST_NO_SPEECH and is_doubtful
+    return log_prob < LEAST_LOG_PROB or len(found.ids) <= MOST_TOKENS_OF_A_GREETING
 
 
 def without_loops(pieces: Sequence[Word]) -> list[Word]:

@@ -70,7 +70,7 @@ def _own_language(folder: Path, published: dict[str, Any]) -> str:
         return str(language).strip("<|>")
     if forced := dict(published.get("forced_decoder_ids") or ()).get(1):
         tokenizer = WhisperTokenizer(folder, AUTO)
-        return tokenizer.language_of(forced) if forced in tokenizer.language_ids else AUTO
+        return tokenizer._language_of(forced) if forced in tokenizer.language_ids else AUTO
     # A task without languages makes a prompt that names none.
     return "unknown" if "task" in published and "lang_to_id" not in published else AUTO
 

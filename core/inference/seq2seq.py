@@ -16,6 +16,7 @@ from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.recording import Audio, Recording
 from motet.core.inference.transcript import Word
 from motet.core.nn import length_mask
+from motet.core.pretrained import Whisper, WhisperTokenizer
 from motet.core.pretrained.whisper import FRAMES_A_SECOND, Transcription
 from motet.core.pretrained.whisper_search import CachedDecoder
 from motet.utils.errors import InputError
@@ -106,9 +107,16 @@ class Seq2SeqRecognizer(Recognizer):
         }
 
     def _generate(self, encoded: Tensor) -> list[Transcription]:
-        tokenizer = self.tokenizer
-        marks = tokenizer.end_id, tokenizer.language_ids, tokenizer.no_speech_id
-        return self._whisper.search(encoded, tokenizer.prompt, *marks)
+        model, tokenizer = self._whisper, self.tokenizer
+        prompt, end_id = tokenizer.prompt, tokenizer.end_id
+        is_stock = getattr(model.generate, "__func__", None) is Whisper.generate
+        if is_stock and isinstance(tokenizer, WhisperTokenizer):
+            marks = tokenizer.language_ids, tokenizer.no_speech_id
+            return model._search(encoded, prompt, end_id, *marks)
+        # A user's own search gives only ids.
+        return [
+            Transcription(prompt, ids, [], 0.0) for ids in model.generate(encoded, prompt, end_id)
+        ]
 
     def _timed(self, encoded: Tensor, frames: int, found: Transcription) -> Heard:
         times = self._whisper.time_tokens(encoded, frames, found.prompt, found.ids)
@@ -118,7 +126,7 @@ class Seq2SeqRecognizer(Recognizer):
                 text,
                 spans[first][0],
                 spans[stop - 1][1],
-                math.prod(found.probabilities[first:stop]),
+                math.prod(found.probabilities[first:stop]) if found.probabilities else None,
             )
             for text, first, stop in self.tokenizer.spans(found.ids)
         )

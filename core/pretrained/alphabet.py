@@ -62,7 +62,7 @@ class Alphabet:
         """As with `SentencePiece`, an unknown piece is a word of its own."""
         return " ".join("".join(self._text_of(int(id)) for id in ids).split())
 
-    def extended(self, texts: Iterable[str | None]) -> "Alphabet":
+    def _extended(self, texts: Iterable[str | None]) -> "Alphabet":
         """A copy in the case of `texts`, with the characters that it lacks as further pieces."""
         pieces, letters = self.pieces, characters_of(texts)
         if differ_in_case(pieces, letters):

@@ -110,7 +110,7 @@ class Pretrained(nn.Module):
         digests = {name: digest_of(weight) for name, weight in weights if not weight.requires_grad}
         return {name: (self._source, d) for name, d in digests.items() if d in self._source_digests}
 
-    def merge_lora(self) -> None:
+    def _merge_lora(self) -> None:
         """Add the adapters to the weights that they adapt, and remove them."""
         if self.lora is None:
             return

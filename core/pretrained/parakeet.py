@@ -43,7 +43,9 @@ class Parakeet(Pretrained):
     ) -> None:
         super().__init__()
         folder = self._fetch(source, lora)
-        settings = self._configure(folder, config)
+        # The published configs ask for LayerDrop, but without the last layer the loss is huge.
+        encoder = {"layerdrop": 0, **((config or {}).get("encoder_config") or {})}
+        settings = self._configure(folder, {**(config or {}), "encoder_config": encoder})
         self.model = self._build(AUTO_CLASSES[settings.model_type], folder, settings)
         self.is_transducer = settings.model_type != "parakeet_ctc"
         self._adapt(lora, gradient_checkpointing)

@@ -43,7 +43,7 @@ class ParakeetTokenizer:
         text = "".join(" ⁇ " if id == self.unk_id else self.pieces[id] for id in known)
         return " ".join(text.replace(WORD_START, " ").split())
 
-    def extended(self, texts: Iterable[str | None]) -> "ParakeetTokenizer":
+    def _extended(self, texts: Iterable[str | None]) -> "ParakeetTokenizer":
         """A copy in the case of `texts`, with the characters that it lacks as further pieces."""
         letters, model = characters_of(texts), self.definition["model"]
         pieces, merges = self.pieces, model.get("merges", [])

@@ -106,7 +106,7 @@ def _whisper_prompt(tokenizer: WhisperTokenizer, marks: dict[str, int]) -> dict[
     # Given the languages, it would detect one for a prompt that names none.
     if len(task) > 1:
         chosen["lang_to_id"] = {m: id for m, id in marks.items() if start < id < tasks["translate"]}
-        chosen["language"] = None if tokenizer.language_ids else tokenizer.language_of(task[0])
+        chosen["language"] = None if tokenizer.language_ids else tokenizer._language_of(task[0])
     return settings | chosen
 
 

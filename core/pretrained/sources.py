@@ -98,7 +98,8 @@ def _download(repository: str, revision: str | None, weights: bool) -> Path:
         for name in WEIGHTS if weights else ():
             download(repository, revision, [SETTINGS[0], name, f"{name}.index.json"])
             if files := weight_files(folder):
-                return download(repository, revision, [file.name for file in files])
+                names = [file.relative_to(folder).as_posix() for file in files]
+                return download(repository, revision, names)
     except Exception as error:  # The hub's client raises its own errors, and its HTTP library's.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

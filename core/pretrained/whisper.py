@@ -119,10 +119,10 @@ class Whisper(Pretrained):
 
     def generate(self, encoded: Tensor, prompt: list[int], end_id: int) -> list[list[int]]:
         """Each utterance's best tokens, without the prompt and the end."""
-        return [found.ids for found in self.search(encoded, prompt, end_id)]
+        return [found.ids for found in self._search(encoded, prompt, end_id)]
 
     @torch.no_grad()
-    def search(
+    def _search(
         self,
         encoded: Tensor,
         prompt: list[int],

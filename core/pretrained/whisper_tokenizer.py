@@ -103,7 +103,7 @@ class WhisperTokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self._backend.decode(list(map(int, ids))).split())
 
-    def language_of(self, id: int) -> str:
+    def _language_of(self, id: int) -> str:
         """The code that a language's token stands for, such as "de"."""
         return self._backend.id_to_token(id).strip("<|>")
 

@@ -35,7 +35,7 @@ def export_onnx(
         _set_chunk(model, chunk_ms)
     for module in list(model.modules.modules()):
         if isinstance(module, Pretrained):
-            module.merge_lora()
+            module._merge_lora()
         if isinstance(module, Whisper):
             module.beam_size = 1  # As in the exported program, whose text is compared.
     if type(model).graphs is Model.graphs and (unused := model.modules.keys() - set(model.chain)):

@@ -34,7 +34,10 @@ def export_transformers(model: Any, folder: Path, signals: Sequence[Tensor]) -> 
         model.assets = {name: each for name, each in model.assets.items() if name != "decoder"}
     signals = [signal[: int(model.chunk_seconds * model.sample_rate)] for signal in signals]
     outputs, texts = [_own_output(model, module, s) for s in signals], model.transcribe(signals)
-    module.merge_lora()
+    # Of one length, since some of these models can't ignore padding.
+    batch = [signal[: min(map(len, signals))] for signal in signals]
+    batch_texts = model.transcribe(batch)
+    module._merge_lora()
     with quietly():
         if isinstance(module, Wav2Vec2):
             save_wav2vec2(module, head, model.tokenizer, folder)
@@ -48,6 +51,8 @@ def export_transformers(model: Any, folder: Path, signals: Sequence[Tensor]) -> 
         for signal, output in zip(signals, outputs, strict=True):
             _check_output(_their_output(pipeline, model, module, signal), output)
         _check_text([pipeline(signal.numpy())["text"] for signal in signals], texts, pipeline)
+        results = pipeline([signal.numpy() for signal in batch], batch_size=len(batch))
+        _check_text([result["text"] for result in results], batch_texts, pipeline)
     for file in folder.glob("*.safetensors"):  # safetensors leaves its files private.
         file.chmod(folder.stat().st_mode & 0o666)
 

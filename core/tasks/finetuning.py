@@ -75,7 +75,7 @@ class FineTuning(RecognitionBrain):
         if hparams["source_has_head"]:
             published = (ParakeetTokenizer if is_parakeet else Alphabet)(hparams["source"])
             texts = splits["train"].column("text")
-            own, size, letters = published.extended(texts), len(published), characters_of(texts)
+            own, size, letters = published._extended(texts), len(published), characters_of(texts)
             lacking = sum(letters[piece] for piece in own.pieces[size:])
             if hparams["tokenizer"] is None and lacking <= MOST_LACKING * letters.total():
                 hparams["tokenizer"] = own

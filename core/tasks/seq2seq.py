@@ -56,10 +56,10 @@ class Seq2SeqBrain(RecognitionBrain):
         return encoded, self.model.predict(encoded, batch.tokens.data[:, :-1])
 
     def compute_objectives(self, predictions: Any, batch: Any, stage: Stage) -> Tensor:
-        (encoded, logits), model = predictions, self.task_model
+        encoded, logits = predictions
         if stage is not Stage.TRAIN:
-            self.score(batch, model.decode(encoded, batch.sig.lengths), stage)
-        return model.cross_entropy(logits, batch)
+            self.score(batch, self.decode(encoded, batch.sig.lengths, stage), stage)
+        return self.task_model.cross_entropy(logits, batch)
 
     def loss_weight(self, batch: Any) -> float:
         return int((batch.tokens.lengths - len(self.hparams.tokenizer.prompt)).sum())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from motet.core.data import DynamicItemDataset, read_audio
+from motet.core.data import AudioError, DynamicItemDataset, read_audio
 from motet.core.inference import load_model
 from motet.core.metrics import ErrorRate
 from motet.core.pretrained import Whisper, WhisperTokenizer
@@ -66,8 +66,11 @@ def detect_language(source: str, dataset: DynamicItemDataset) -> str:
     model, wavs = Whisper(folder).eval(), dataset.column("wav")
     votes = torch.zeros(len(tokenizer.language_ids))
     for wav in wavs[:: max(1, len(wavs) // UTTERANCES_FOR_LANGUAGE)][:UTTERANCES_FOR_LANGUAGE]:
-        signal = read_audio(wav, model.sample_rate)
+        try:
+            signal = read_audio(wav, model.sample_rate)
+        except AudioError:
+            continue  # Training reports it, or skips it.
         encoded, _ = model(signal[None], torch.tensor([len(signal)]))
         scores = model.predict(encoded, torch.tensor([tokenizer.prompt[:1]]))
         votes += scores[0, 0, tokenizer.language_ids].softmax(0)
-    return tokenizer.language_of(tokenizer.language_ids[int(votes.argmax())])
+    return tokenizer._language_of(tokenizer.language_ids[int(votes.argmax())])

@@ -98,7 +98,7 @@ def test_each_kind_tunes_and_loads_in_motet_and_transformers(kind, changes, tmp_
 
     signals = [read_audio(wav, 16000) for wav in WAVS]
     (folder := tmp_path / "tuned").mkdir()
-    export_transformers(load_model(run), folder, signals[:1])
+    export_transformers(load_model(run), folder, signals)
     pipeline = transformers.pipeline("automatic-speech-recognition", str(folder), device="cpu")
     assert letters_of(pipeline(signals[1].numpy())["text"]) == letters_of(heard[1])
     assert transformers.AutoProcessor.from_pretrained(folder).tokenizer

@@ -10,6 +10,7 @@ import transformers
 
 from motet.core import load_model
 from motet.core.cli import main
+from motet.core.pretrained import Whisper
 from motet.utils.errors import InputError
 
 DRAW = torch.Generator().manual_seed(0)
@@ -58,6 +59,17 @@ def test_whisper_detects_the_language_as_the_pipeline_does(whisper, tmp_path):
     for settings in ({"language": "<|de|>"}, {"forced_decoder_ids": [[1, 259], [2, 261]]}):
         (source / "generation_config.json").write_text(json.dumps(settings))
         assert load_model(source).tokenizer.prompt[1] == 259
+
+
+def test_a_subclass_of_whisper_keeps_its_own_search(whisper):
+    class Greeting(Whisper):
+        def generate(self, encoded, prompt, end_id):
+            return [model.tokenizer.encode("hello")] * len(encoded)
+
+    model = load_model(whisper)
+    model.modules["whisper"] = Greeting(whisper).eval()
+    heard = model.transcribe(SIGNALS[0])
+    assert heard == "hello" and heard.words[0].confidence is None
 
 
 def test_half_precision_and_hotwords_work(parakeet, whisper):

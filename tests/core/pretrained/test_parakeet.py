@@ -51,6 +51,7 @@ def test_the_loss_is_that_of_transformers(tmp_path):
 
 def test_lora_leaves_the_head_to_train(parakeet):
     model = Parakeet(parakeet, lora={"r": 2})
+    assert model.model.encoder.layerdrop == 0
     for name, weight in model.named_parameters():
         assert weight.requires_grad == ("lora_" in name or not name.startswith("model.encoder."))
 
@@ -68,20 +69,20 @@ def test_the_encoders_settings_name_no_code_either(parakeet, tmp_path):
 def test_an_extended_tokenizer_keeps_its_ids_and_writes_the_text(parakeet, tmp_path):
     own, texts = ParakeetTokenizer(parakeet), ["ONE TWO", "ƐNYƐ <pad>"]
     assert own.decode(own.encode("one twɛ")) == "one tw ⁇"
-    own.extended(texts).save(tmp_path)
+    own._extended(texts).save(tmp_path)
     extended = pickle.loads(pickle.dumps(ParakeetTokenizer.load(tmp_path)))
     assert extended.pieces[len(own) :] == [*"<>adpƐ"]
     assert extended.encode("ONE TWO") == own.encode("one two")
     assert [extended.decode(extended.encode(text)) for text in texts] == texts
     assert extended.blank_id == own.blank_id not in extended.encode("<pad> <blank>")
-    assert own.extended(["one"]).fingerprint == own.fingerprint != extended.fingerprint
+    assert own._extended(["one"]).fingerprint == own.fingerprint != extended.fingerprint
 
 
 @torch.no_grad()
 def test_tokens_keep_their_scores_in_a_larger_vocabulary(parakeet):
     model, own = Parakeet(parakeet).eval(), ParakeetTokenizer(parakeet)
     head = model.model.joint.head if model.is_transducer else model.model.ctc_head
-    before, extended = head.weight.clone(), own.extended(["ɛ ɔ"])
+    before, extended = head.weight.clone(), own._extended(["ɛ ɔ"])
     model._set_vocabulary(shared_rows(extended, extended, len(own)), extended.blank_id)
     assert head.weight[: len(own)].equal(before[: len(own)])
     assert head.weight[len(extended) :].equal(before[len(own) :])  # The durations.

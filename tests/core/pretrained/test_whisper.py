@@ -54,7 +54,7 @@ def test_the_search_finds_what_transformers_finds(whisper, beams):
     # So that texts end, each at its own length.
     model.model.proj_out.bias = torch.nn.Parameter(5.0 * (torch.arange(263) == end))
     encoded = torch.randn(6, 20, 16, generator=draw)
-    found = model.eval().search(encoded, prompt, end)
+    found = model.eval()._search(encoded, prompt, end)
     assert len({len(each.ids) for each in found}) > 2
     settings = transformers.GenerationConfig(
         max_length=56,
