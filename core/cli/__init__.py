@@ -30,7 +30,7 @@ VERBS = {
     "status": "show a run's state, progress, best score and checkpoints",
     "compare": "show the settings that differ between runs, beside their scores",
     "report": "write one HTML page about one or more runs",
-    "export": "write a run's model folder, even before the run has finished",
+    "export": "write a run's model, even before it has finished, or convert one to ONNX",
     "transcribe": "turn recordings into text",
     "classify": "label recordings",
     "verify": "tell whether recordings are of one speaker",
