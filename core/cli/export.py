@@ -62,6 +62,11 @@ def _export_for_other_runtime(args: argparse.Namespace) -> None:
     source = Path(args.run).expanduser()
     if args.output.resolve() == source.resolve():
         raise InputError(f"{args.output} is the model to export. Choose another --output.")
+    if _checkpoints_need(args.output, args.checkpoint or source):
+        raise InputError(
+            f"{args.output} holds the frozen weights that this run's checkpoints left out. "
+            "Choose another --output."
+        )
     from motet.core.shipping.folder import check_target, new_export_folder
 
     check_target(args.output)
@@ -110,6 +115,13 @@ def _export_checkpoint(run: Path, target: Path, source: Path | None) -> str:
     checkpoint = export_run(run, target, source)
     epoch, step = (checkpoint.meta.get(key) for key in ("epoch", "optimizer_step"))
     return f"{checkpoint.path.name} (epoch {epoch}, update {step})"
+
+
+def _checkpoints_need(folder: Path, checkpoints: Path) -> bool:
+    """Whether the folder is a LoRA run's source, which its checkpoints name by its full path."""
+    name = json.dumps(str(folder.resolve()))
+    states = (file.read_text(encoding="utf-8") for file in checkpoints.glob("**/state.json"))
+    return folder.exists() and any(name in state for state in states)
 
 
 def _has_finished(run: Path) -> bool:

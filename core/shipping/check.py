@@ -69,7 +69,7 @@ def run_program(program: Path, signals: Sequence[Tensor], sample_rate: int) -> l
 def check_texts(found: Sequence[str], expected: Sequence[str], runtime: str) -> None:
     # sherpa-onnx has rules of its own for the spaces around punctuation and Chinese characters.
     ours, theirs = ("".join("".join(texts).split()) for texts in (expected, found))
-    if Levenshtein.distance(ours, theirs) > TEXT_TOLERANCE * max(len(ours), 100):
+    if Levenshtein.distance(ours, theirs) > max(TEXT_TOLERANCE * len(ours), 1):
         raise _failure(f"{runtime} wrote {list(found)!r:.300}, and Motet {list(expected)!r:.300}.")
 
 

@@ -1,15 +1,18 @@
 """Writes a model as ONNX files, and checks them in the runtime that they are for."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from motet.core.inference.graph import Graph
 from motet.core.inference.model import Model
+from motet.core.inference.recognizer import Recognizer
 from motet.core.pretrained import Whisper
 from motet.core.pretrained.base import Pretrained
 from motet.core.shipping import check, convert, sherpa
@@ -32,7 +35,11 @@ def export_onnx(
 ) -> None:
     """Fill an empty folder from a model on the CPU. The model is changed on the way."""
     if chunk_ms is not None:
-        _set_chunk(model, chunk_ms)
+        if not isinstance(model, Recognizer):
+            raise InputError("--chunk_ms is for a streaming recognizer, and this is not one.")
+        model.chunk_ms = chunk_ms
+    if _searches_beams(model):
+        report("The export decodes greedily, while Motet and its scores use a beam search.")
     for module in list(model.modules.modules()):
         if isinstance(module, Pretrained):
             module._merge_lora()
@@ -42,7 +49,7 @@ def export_onnx(
         report(
             f"The export leaves out {', '.join(sorted(unused))}. Add them in the task's `graphs`."
         )
-    batches = sample_batches(model.sample_rate)
+    batches, signals = sample_batches(model.sample_rate), sample_recordings(model.sample_rate)
     graphs = model.graphs(*batches[0])
     layout = _choose_layout(model, graphs, for_sherpa)
     examples = [layout.graphs(*batch) for batch in batches]
@@ -58,22 +65,18 @@ def export_onnx(
     difference = _check_graphs(files, examples, check.FLOAT_TOLERANCE)
     if layout.program:
         write_program(folder, model, layout)
-        _check_program(folder, model, layout, compare=hasattr(model, "transcribe"))
+        found = check.run_program(folder / PROGRAM, signals, model.sample_rate)
+        writes_text = isinstance(model, Recognizer) and layout.program != "model"
+        if writes_text and not _check_text(model, layout, signals, found):
+            report("The model hears no words in the check's speech, so no text was compared.")
     if quantize:
         for name, path in files.items():
             convert.quantize(path, unquantized[name])
         difference = _check_graphs(files, examples, check.INT8_TOLERANCE)
         if layout.program:
-            _check_program(folder, model, layout, compare=False)
+            check.run_program(folder / PROGRAM, signals, model.sample_rate)
     write_readme(folder, model, layout, files)
     report(f"It runs in {layout.runtime}. Its outputs differ from Motet's by {difference:.3%}.")
-
-
-def _set_chunk(model: Model, chunk_ms: int) -> None:
-    if not (encoder := sherpa.streaming_encoder(model)):
-        raise InputError("--chunk_ms is for a streaming model, and this is not one.")
-    encoder.frames_in(chunk_ms, "--chunk_ms")
-    encoder.chunk_ms = chunk_ms
 
 
 def _choose_layout(model: Model, graphs: Mapping[str, Graph], for_sherpa: bool) -> Layout:
@@ -100,13 +103,21 @@ def _check_graphs(
     )
 
 
-def _check_program(folder: Path, model: Model, layout: Layout, compare: bool) -> None:
-    signals = sample_recordings(model.sample_rate)
-    found = check.run_program(folder / PROGRAM, signals, model.sample_rate)
-    if compare:
-        expected = [_greedy_text(model, F.pad(each, (0, layout.silence))) for each in signals]
-        check.check_texts(found, expected, layout.runtime)
+def _check_text(model: Any, layout: Layout, signals: list[Tensor], found: list[str]) -> bool:
+    """Returns whether there was any text to compare."""
+    expected = []
+    for signal, text in zip(signals, found, strict=True):
+        padded = F.pad(signal, (0, layout.silence))
+        encoded, frames = model.encode(padded[None], torch.tensor([len(padded)]))
+        # A stream's last whole chunk ends somewhere in the silence.
+        cuts = range(int(frames) * layout.silence // len(padded) + 1)
+        texts = [model.decode(encoded, frames - cut, greedy=True)[0] for cut in cuts]
+        expected.append(min(texts, key=partial(Levenshtein.distance, text)))
+    check.check_texts(found, expected, layout.runtime)
+    return any(expected)
 
 
-def _greedy_text(model: Any, signal: Tensor) -> str:
-    return model.decode(*model.encode(signal[None], torch.tensor([len(signal)])), greedy=True)[0]
+def _searches_beams(model: Model) -> bool:
+    sizes = [getattr(module, "beam_size", None) for module in model.modules.values()]
+    sizes.append(model.settings.get("beam_size"))
+    return "decoder" in model.assets or any(size and size > 1 for size in sizes)

@@ -11,11 +11,14 @@ import pytest
 import soundfile
 import torch
 
+from motet.core.checkpoint.contents import Contents, InSource
 from motet.core.cli import main
 from motet.core.inference import Graph
+from motet.core.pretrained.sources import lasting_name
 from motet.core.shipping import check
 from motet.core.text import CategoricalEncoder
 from motet.utils.errors import MotetError
+from motet.utils.files import write_json
 from tests.core.inference.tones import say
 from tests.core.shipping.exports import (
     CONVOLUTIONS,
@@ -112,6 +115,7 @@ def test_an_attention_model_is_searched_with_ctc(tmp_path):
 def test_a_hub_model_gives_its_own_text(tmp_path, make):
     (tmp_path / "source").mkdir()
     model, run = exported(make(tmp_path / "source"), tmp_path / "onnx")
+    model.modules[model.chain[-1]].beam_size = 1
     for signal in speech():
         [text] = model.decode(*model.encode(signal[None], torch.tensor([len(signal)])), greedy=True)
         assert run(signal.numpy()).replace(" ", "") == text.replace(" ", "") != ""
@@ -180,7 +184,7 @@ def test_the_check_notices_a_crash_and_other_text(tmp_path):
     with pytest.raises(MotetError, match="status 255: no vocab_size"):
         check.run_program(tmp_path / "run.py", [], 16000)
     with pytest.raises(MotetError, match="sherpa-onnx wrote"):
-        check.check_texts(["", "one"], ["two three four", "one"], "sherpa-onnx")
+        check.check_texts(["", "one"], ["two", "one"], "sherpa-onnx")
     (tmp_path / "model.onnx").write_text("not a graph")
     with pytest.raises(MotetError, match=r"can't run model.onnx on x \[2\]"):
         check.check_graph(tmp_path / "model.onnx", [Graph(abs, {"x": torch.ones(2)}, ["y"])], 1)
@@ -192,7 +196,7 @@ def test_the_check_notices_a_crash_and_other_text(tmp_path):
         ("--format onnx", "needs --output"),
         ("--quantize int8 -o new", "--quantize needs --format onnx"),
         ("--format transformers --chunk_ms 0 -o new", "--chunk_ms needs --format onnx"),
-        ("--format onnx --chunk_ms 320 -o new", "is for a streaming model"),
+        ("--format onnx --chunk_ms 320 -o new", "has no StreamingConformer"),
         ("--format onnx -o model", "is the model to export"),
         ("--format onnx -o other", "is not an earlier export"),
         ("--format onnx -o mine", "is not an earlier export"),
@@ -210,3 +214,13 @@ def test_a_bad_command_changes_nothing(tmp_path, monkeypatch, capsys, flags, mes
     assert main(["export", "model", *flags.split()]) == 2
     assert message in capsys.readouterr().err
     assert snapshot(tmp_path) == before
+
+
+def test_an_export_never_replaces_the_source_of_a_lora_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (source := tmp_path / "tünéd").mkdir()
+    (checkpoint := tmp_path / "run/checkpoints/ckpt-0001-000001").mkdir(parents=True)
+    weight = InSource(lasting_name(source.name, source), "digest")
+    write_json(checkpoint / "state.json", Contents({"weight": weight}).tree)
+    assert export("run", source.name, "transformers") == 2
+    assert "holds the frozen weights" in capsys.readouterr().err
