@@ -27,7 +27,7 @@ from motet.core.inference.folder import (
     Description,
 )
 from motet.core.inference.loading import build_modules, check_description
-from motet.core.inference.model import Model
+from motet.core.inference.model import Model, chain_of
 from motet.core.inference.replacing import new_model_folder
 from motet.core.inference.safety import UntrustedError, check_untrusted, check_untrusted_task
 from motet.core.inference.task_names import Task, model_class, source_of, task_name
@@ -72,7 +72,7 @@ def export_model(
     description = Description(
         task_name(task),
         int(sample_rate),
-        model.chain_of(parts) if chain is None else list(chain),
+        chain_of(model, parts) if chain is None else list(chain),
         list(extras),
         as_json(settings or {}, "settings"),
         as_json(scores or {}, "scores"),

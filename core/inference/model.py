@@ -66,11 +66,6 @@ class Model:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {' -> '.join(self.chain)}, on {self.device}>"
 
-    @classmethod
-    def chain_of(cls, names: Iterable[str]) -> list[str]:
-        """Of these modules, the ones that have no role."""
-        return [name for name in names if name not in (*cls.roles, *cls.optional_roles)]
-
     def add_targets(self, dataset: DynamicItemDataset, training: bool) -> None:
         """Add the steps that `loss` and `score` need, and set the output keys. `sig` is there."""
         raise self._lacks("add_targets")
@@ -166,6 +161,11 @@ class Model:
     def _inference(self) -> AbstractContextManager[Any]:
         """The context in which batches are computed."""
         return torch.inference_mode()
+
+
+def chain_of(task: type[Model], names: Iterable[str]) -> list[str]:
+    """Of these modules, the ones that have no role."""
+    return [name for name in names if name not in (*task.roles, *task.optional_roles)]
 
 
 def one_or_many(audio: Any, each: Callable[[Iterable[Audio]], Iterable[T | InputError]]) -> Any:

@@ -19,7 +19,7 @@ from motet.core.inference.model import CHUNK_SECONDS, Model, one_or_many
 from motet.core.inference.recording import Audio, Recording
 from motet.core.inference.stream import Stream, stream_recording
 from motet.core.inference.stream_encoder import StreamEncoder, is_streamable
-from motet.core.inference.transcript import Transcript, Word, join
+from motet.core.inference.transcript import Transcript, Word, in_seconds, join
 from motet.core.nn import StreamingConformer
 from motet.core.text.tokenizer import WORD_START
 from motet.utils.errors import InputError
@@ -130,7 +130,6 @@ class Recognizer(Model):
         if not self._streaming_encoders:
             raise InputError("This model has no StreamingConformer, so chunk_ms can't be set.")
         for encoder in self._streaming_encoders:
-            encoder.frames_in(value)
             encoder.chunk_ms = value
 
     @property
@@ -188,17 +187,19 @@ class Recognizer(Model):
     def _recognize(self, signals: list[Tensor]) -> list[list[Word]]:
         """What `search` finds in each signal, timed in seconds."""
         encoded, lengths = self._run(signals)
-        found = zip(signals, lengths.tolist(), self.search(encoded, lengths), strict=True)
+        durations = [len(signal) / self.sample_rate for signal in signals]
+        found = zip(self.search(encoded, lengths), lengths.tolist(), durations, strict=True)
         return [
-            [piece.moved(scale=len(signal) / self.sample_rate / frames) for piece in pieces]
-            for signal, frames, pieces in found
+            in_seconds(pieces, total / max(frames, 1), total) for pieces, frames, total in found
         ]
 
 
 def _joined(chunks: list[Chunk[list[Word]]]) -> Transcript:
     pieces, heard = chunks[0].result, chunks[0].end
     for chunk in chunks[1:]:
-        moved = [piece.moved(shift=chunk.start) for piece in chunk.result]
+        moved = [
+            p._replace(start=p.start + chunk.start, end=p.end + chunk.start) for p in chunk.result
+        ]
         join(pieces, moved, chunk.start, heard)
         heard = chunk.end
     return Transcript.of(pieces)

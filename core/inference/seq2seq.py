@@ -14,7 +14,7 @@ from motet.core.inference.graph import Graph
 from motet.core.inference.hallucination import is_hiss, is_silence, without_loops
 from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.recording import Audio, Recording
-from motet.core.inference.transcript import Word
+from motet.core.inference.transcript import Word, in_seconds
 from motet.core.nn import length_mask
 from motet.core.pretrained import Whisper, WhisperTokenizer
 from motet.core.pretrained.whisper import FRAMES_A_SECOND, Transcription
@@ -176,11 +176,6 @@ class Seq2SeqRecognizer(Recognizer):
     def _words(self, signals: list[Tensor]) -> Iterator[list[Word]]:
         results: list[Any] = self.search(*self._run(signals))
         for signal, heard in zip(signals, results, strict=True):
-            seconds = len(signal) / self.sample_rate
-            timed = [piece.moved(scale=1 / FRAMES_A_SECOND) for piece in heard]
-            heard[:] = [
-                Word(p.text, min(p.start, seconds), min(p.end, seconds), p.confidence)
-                for p in timed
-            ]
+            heard[:] = in_seconds(heard, 1 / FRAMES_A_SECOND, len(signal) / self.sample_rate)
             heard.is_silence |= is_hiss(signal, self.sample_rate)
             yield heard

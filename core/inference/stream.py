@@ -12,7 +12,7 @@ from motet.core.decoding.stream_search import StreamSearch
 from motet.core.decoding.tokens import Token
 from motet.core.inference.recording import MOST_CHANNELS, Audio, Recording
 from motet.core.inference.stream_encoder import StreamEncoder
-from motet.core.inference.transcript import Transcript, Word
+from motet.core.inference.transcript import Transcript, Word, in_seconds
 from motet.core.text.scripts import can_break
 from motet.utils.errors import InputError
 
@@ -63,10 +63,8 @@ class Stream:
         return self._text
 
     def _timed(self, tokens: list[Token]) -> list[Word]:
-        """The last frame may reach past the recording's end, but no word does."""
         heard = self._samples / self._encoder.sample_rate
-        pieces = (each.moved(scale=self._encoder.frame_seconds) for each in self._pieces(tokens))
-        return [Word(p.text, p.start, min(p.end, heard), p.confidence) for p in pieces]
+        return in_seconds(self._pieces(tokens), self._encoder.frame_seconds, heard)
 
     def _mono(self, samples: np.ndarray | Tensor) -> Tensor:
         if not isinstance(samples, np.ndarray | Tensor):

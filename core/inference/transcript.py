@@ -42,14 +42,19 @@ class Word(_Span):
     def _replace(self, **changes: Any) -> "Word":
         return Word(**{**self._asdict(), "confidence": self.confidence, **changes})
 
-    def moved(self, scale: float = 1.0, shift: float = 0.0) -> "Word":
-        """The same word, with its times multiplied by `scale` and then put off by `shift`."""
-        start, end = self.start * scale + shift, self.end * scale + shift
-        return Word(self.text, start, end, self.confidence)
-
     @property
     def middle(self) -> float:
         return (self.start + self.end) / 2
+
+
+def in_seconds(pieces: Iterable[Word], frame_seconds: float, duration: float) -> list[Word]:
+    """Retime pieces that are timed in frames. The last frame, or a token's predicted duration, may
+    reach past the audio's end, but no word does."""
+
+    def seconds(frame: float) -> float:
+        return min(frame * frame_seconds, duration)
+
+    return [Word(p.text, seconds(p.start), seconds(p.end), p.confidence) for p in pieces]
 
 
 class Transcript(str):

@@ -73,12 +73,22 @@ class StreamingConformer(Conformer):
             )
         self.d_model, self.kernel_size = d_model, kernel_size
         self.frame_ms = FEATURE_MS * subsampling
-        self.frames_in(chunk_ms)
         self.chunk_ms = chunk_ms
-        self.training_chunks = [self.frames_in(ms, "training_chunk_ms") for ms in training_chunk_ms]
-        self.left_context = self.frames_in(left_context_ms, "left_context_ms")
+        self.training_chunks = [
+            self._frames_in(ms, "training_chunk_ms") for ms in training_chunk_ms
+        ]
+        self.left_context = self._frames_in(left_context_ms, "left_context_ms")
 
-    def frames_in(self, milliseconds: int, name: str = "chunk_ms") -> int:
+    @property
+    def chunk_ms(self) -> int:
+        """How much it hears at a time outside training. 0 is the whole recording."""
+        return self._chunk * self.frame_ms
+
+    @chunk_ms.setter
+    def chunk_ms(self, milliseconds: int) -> None:
+        self._chunk = self._frames_in(milliseconds)
+
+    def _frames_in(self, milliseconds: int, name: str = "chunk_ms") -> int:
         """The number of output frames in a span, which must be whole."""
         if not isinstance(milliseconds, int) or milliseconds < 0 or milliseconds % self.frame_ms:
             raise InputError(
@@ -102,7 +112,7 @@ class StreamingConformer(Conformer):
     def _chunk_frames(self) -> int:
         if self.training:  # From the host's generator, which the training loop seeds.
             return self.training_chunks[int(torch.randint(len(self.training_chunks), ()))]
-        return self.frames_in(self.chunk_ms)
+        return self._chunk
 
     def _visible(self, mask: Tensor, chunk: int) -> Tensor:
         """`[batch, 1, queries, keys]`: whether a frame attends to another."""
@@ -116,7 +126,7 @@ class StreamingConformer(Conformer):
 
     def window(self, chunk_ms: int) -> tuple[int, int]:
         """The number of input frames that a `step` takes, and the number between two steps."""
-        hop = self.frames_in(chunk_ms) * self.subsampling.factor
+        hop = self._frames_in(chunk_ms) * self.subsampling.factor
         if not hop:
             raise InputError(
                 "A chunk_ms of 0 is the whole recording, which a stream can't wait for. "

@@ -15,6 +15,7 @@ from motet.core.data import DynamicItemDataset, split_by_speaker
 from motet.core.data.preflight import check_loadable
 from motet.core.inference import Model, export_model
 from motet.core.inference.folder import DRAFT, Description
+from motet.core.inference.model import chain_of
 from motet.core.inference.replacing import replaceable_files
 from motet.core.inference.task_names import model_class, task_name
 from motet.core.metrics import Mean
@@ -93,7 +94,7 @@ class TaskBrain(Brain):
     ) -> Model:
         kind, assets = model_class(cls.task), cls._assets_in(hparams)
         settings = {key: hparams[key] for key in kind.default_settings if key in hparams}
-        rate, chain = hparams.get("sample_rate", 0), kind.chain_of(modules)
+        rate, chain = hparams.get("sample_rate", 0), chain_of(kind, modules)
         description = Description(task_name(cls.task), rate, chain, list(assets), settings)
         return kind(description, modules, assets, device)
 
@@ -120,7 +121,7 @@ class TaskBrain(Brain):
         return model.loss(*predictions, batch)
 
     def on_stage_start(self, stage: Stage, epoch: int | None = None) -> None:
-        if names := getattr(self.task, "score_names", ()):
+        if names := model_class(self.task).score_names:
             self._score_means = {} if stage is Stage.TRAIN else {name: Mean() for name in names}
 
     def on_stage_end(

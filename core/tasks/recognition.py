@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from motet.core.inference.model import chain_of
 from motet.core.inference.task_names import model_class
 from motet.core.metrics import ErrorRate, Metric
 from motet.core.nn import Output
@@ -51,7 +52,7 @@ class RecognitionBrain(TaskBrain):
     @classmethod
     def _resize(cls, modules: Mapping[str, nn.Module], tokens: int) -> None:
         """Size an `Output` at the chain's end, and each module with a role that has `resize`."""
-        chain = model_class(cls.task).chain_of(modules)
+        chain = chain_of(model_class(cls.task), modules)
         for name, module in modules.items():
             is_output = name == chain[-1] and isinstance(module, Output)
             if (is_output or name not in chain) and (resize := getattr(module, "resize", None)):

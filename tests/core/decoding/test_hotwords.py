@@ -1,7 +1,6 @@
 import itertools
 import random
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +8,7 @@ import pytest
 from motet.core.decoding.hotword_search import HotwordSearch
 from motet.core.decoding.hotwords import Hotwords
 from motet.utils.errors import InputError
-
-
-def vocabulary(*pieces):
-    return SimpleNamespace(pieces=["<pad>", "<unk>", *pieces], blank_id=0)
-
+from tests.core.decoding.vocabularies import vocabulary
 
 SMALL = vocabulary(*"▁'abcdefghijklmnopqrstuvwxyzé")
 

@@ -185,7 +185,8 @@ def cut_short(path):
     [
         ("model.json", edit_description(format=2), "has format 2.* Upgrade"),
         ("model.json", edit_description(chain=[["a"]]), "damaged: 'chain'"),
-        ("model.json", edit_description(task="os:system"), "doesn't know the task"),
+        ("model.json", edit_description(task="os.system"), "doesn't know the task"),
+        ("model.json", edit_description(task="os:system"), "author.s own class"),
         ("model.json", edit_description(assets=["tokenizer", "../x"]), "asset named '../x'"),
         ("model.json", cut_short, "model.json is damaged"),
         ("model.json", Path.unlink, "not a Motet model"),

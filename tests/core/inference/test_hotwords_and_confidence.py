@@ -16,7 +16,7 @@ from motet.core.decoding.hotwords import Hotwords
 from motet.core.inference import Model, Transcript, Word, formats
 from motet.utils.errors import InputError
 from tests.benchmarks import confidence, hotwords, recognized
-from tests.core.decoding.test_hotwords import vocabulary
+from tests.core.decoding.vocabularies import vocabulary
 from tests.core.inference.tones import say
 
 # The model hears "do re mi", but "fa" is nearly as likely as "re".

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from motet.core.inference import Transcript, Word, formats
+from motet.core.inference.transcript import in_seconds
 from motet.core.metrics.alignment import display_width
 
 
@@ -58,3 +59,10 @@ def test_words_that_have_no_alignment_stay_out_of_the_silence(model):
     first, last = Transcript.of(model._align(scores, "so la")).words
     assert (first.text, last.text) == ("so", "la")
     assert 60 <= first.start < first.end <= last.start < last.end <= 80
+
+
+def test_no_word_reaches_past_the_recording():
+    pieces = [Word(" a", 1, 3, 0.5), Word(" b", 4, 8, 0.25)]
+    timed = in_seconds(pieces, frame_seconds=0.25, duration=1.125)
+    assert timed == [(" a", 0.25, 0.75), (" b", 1.0, 1.125)]
+    assert [word.confidence for word in timed] == [0.5, 0.25]

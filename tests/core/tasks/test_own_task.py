@@ -4,12 +4,14 @@ import json
 import sys
 
 import pytest
+import torch
 
-from motet.core import load_model
+from motet.core import Stage, load_model
 from motet.core.cli import main
 from motet.core.data import read_audio
 from motet.core.inference import Model, export_model
 from motet.core.nn import Output
+from motet.core.tasks import TaskBrain
 from motet.utils.errors import InputError
 from tests.core.tasks.voices import train, write_corpus
 
@@ -119,3 +121,12 @@ def test_a_stored_task_must_be_a_model(task, message, tmp_path):
     (tmp_path / "model.json").write_text(json.dumps(stored | {"task": task}))
     with pytest.raises(InputError, match=message):
         load_model(tmp_path)
+
+
+def test_a_task_that_is_given_by_name_is_scored():
+    class ByName(TaskBrain):
+        task = "motet.recipes.separation.separator:Separator"
+
+    brain = ByName({"layer": torch.nn.Linear(1, 1)})
+    brain.on_stage_start(Stage.VALID)
+    assert "SI-SNRi" in brain.on_stage_end(Stage.VALID, 0.0)
