@@ -49,7 +49,7 @@ class Hotwords:
     text, so it doesn't matter in which case and with which pieces the model spells a word.
 
     >>> from types import SimpleNamespace
-    >>> hotwords = Hotwords(["Ada"], SimpleNamespace(pieces=["", "▁ad", "a", "m"], blank_id=0), 2)
+    >>> hotwords = Hotwords(["Ada"], SimpleNamespace(pieces=["", "▁ad", *"amd"], blank_id=0), 2)
     >>> state, bonus = hotwords.step(hotwords.start, 1)
     >>> bonus, hotwords.finish(state), hotwords.step(state, 2)[1], hotwords.step(state, 3)[1]
     (4.0, -4.0, 2.0, -4.0)

@@ -140,7 +140,8 @@ def test_a_hotword_lifts_a_token_from_outside_the_beam_and_leaves_its_probabilit
     transducer = replace(random_transducer((), 1), join=lambda frames, _: frames)
     pieces = SimpleNamespace(pieces=["", "▁at", "▁it", "▁eat", "▁ate"], blank_id=0)
     frames = torch.tensor([[[0.05, 0.4, 0.3, 0.15, 0.1]]]).log()
-    [[token]] = beam_search(transducer, frames, torch.tensor([1]), 2, Hotwords(["ate"], pieces))
+    hotwords = Hotwords(["ate"], pieces, weight=1)  # Its two letters' worth beats log(0.4 / 0.1).
+    [[token]] = beam_search(transducer, frames, torch.tensor([1]), 2, hotwords)
     assert (token.id, token.probability) == (4, pytest.approx(0.1))
 
 

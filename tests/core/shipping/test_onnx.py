@@ -18,7 +18,6 @@ from motet.core.pretrained.sources import lasting_name
 from motet.core.shipping import check
 from motet.core.text import CategoricalEncoder
 from motet.utils.errors import MotetError
-from motet.utils.files import write_json
 from tests.core.inference.tones import say
 from tests.core.shipping.exports import (
     CONVOLUTIONS,
@@ -221,6 +220,6 @@ def test_an_export_never_replaces_the_source_of_a_lora_run(tmp_path, monkeypatch
     (source := tmp_path / "tünéd").mkdir()
     (checkpoint := tmp_path / "run/checkpoints/ckpt-0001-000001").mkdir(parents=True)
     weight = InSource(lasting_name(source.name, source), "digest")
-    write_json(checkpoint / "state.json", Contents({"weight": weight}).tree)
+    Contents({"weight": weight}).write(checkpoint)
     assert export("run", source.name, "transformers") == 2
     assert "holds the frozen weights" in capsys.readouterr().err
