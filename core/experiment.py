@@ -17,6 +17,7 @@ from motet.core.agreement import comparable_settings, require_same
 from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
 from motet.core.config.recipe import read_document
+from motet.core.data.manifests.annotations.options import span_options, spans_by_default
 from motet.core.options import RunOptions
 from motet.core.porting.review import listing_edits, warn_before_brain
 from motet.core.runs.contents import (
@@ -45,7 +46,9 @@ logger = logging.getLogger(__name__)
 
 LIBRARIES = ("motet", "torch", "torchaudio", "hyperpyyaml", "sentencepiece", "numpy", "pyarrow")
 TRAINING_LIMITS = ("optimizer_step_limit", "early_stopping_patience")
+READS_SPANS = "reads_spans"
 _until_exit = ExitStack()
+_until_next_start = ExitStack()
 
 
 def start_experiment(
@@ -96,6 +99,11 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
     if job.agree("starting", _only_tests_other_data(recipe, options))[0]:
         logger.info("The run has finished and only test_data is new, so this is --test_only.")
         options = replace(options, test_only=True)
+    [is_uncut] = job.agree("starting", not restart and _predates_spans(_output_folder(recipe)))
+    spans = span_options(options.spans_from, options.tiers, options.join_seconds)
+    _until_next_start.close()
+    _until_next_start.enter_context(spans)
+    _until_next_start.enter_context(spans_by_default(not is_uncut))
     folder = RunFolder(_output_folder(recipe), options.restart, options.test_only, recipe.path)
     logger.info("Running %s in %s.", recipe.path, folder.path)
     warn_before_brain([recipe.path])
@@ -104,7 +112,7 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
     seed_host(seed, "building")
     torch.manual_seed(seed % 2**63)
     hparams = {"recipe": recipe, **recipe.build()}
-    environment = _environment(recipe, options, job, device)
+    environment = _environment(recipe, options, job, device) | {READS_SPANS: not is_uncut}
     if defaults:
         if defaults.epochs and hparams.get("epochs") is None:
             hparams["epochs"] = defaults.epochs
@@ -136,6 +144,12 @@ def _only_tests_other_data(recipe: Recipe, options: RunOptions) -> bool:
         and limits.items() <= asdict(options).items()
         and not options.restart
     )
+
+
+def _predates_spans(folder: Path) -> bool:
+    """Whether the run was begun by a release that ignored the annotations in a folder of audio."""
+    environment = read_environment(folder)
+    return bool(environment) and has_progress(folder) and not environment.get(READS_SPANS)
 
 
 def _changed_keys(before: dict[str, Any], now: dict[str, Any]) -> list[str]:

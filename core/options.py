@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from motet.core.data.manifests.annotations.options import HELP as SPAN_HELP
+
 
 def option(
     default: Any,
@@ -78,3 +80,6 @@ class RunOptions:
     ema_decay: float | None = option(
         None, "validate, test and export a moving average of the weights", least=0, shares_name=True
     )
+    spans_from: str | None = option(None, SPAN_HELP["spans_from"], shares_name=True)
+    tiers: str | None = option(None, SPAN_HELP["tiers"], shares_name=True)
+    join_seconds: float | None = option(None, SPAN_HELP["join_seconds"], least=0, shares_name=True)

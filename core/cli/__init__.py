@@ -15,6 +15,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from motet.core.data.manifests.annotations.options import HELP, span_options
 from motet.utils.encoding import default_encoding
 from motet.utils.errors import InputError, MotetError, did_you_mean
 
@@ -39,6 +40,7 @@ VERBS = {
     "score": "score transcripts against their references",
 }
 READ_TEXT = {"prepare", "check", "transcribe", "classify", "verify", "enhance", "evaluate", "score"}
+READ_SPANS = {"prepare", "check", "transcribe", "evaluate"}
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -93,11 +95,16 @@ def _dispatch(argv: Sequence[str]) -> int:
         parser.add_argument(
             "--encoding", help="of text files that aren't UTF-8; detected by default"
         )
+    if verb in READ_SPANS:
+        parser.add_argument("--spans_from", metavar="ENDING", help=HELP["spans_from"])
+        parser.add_argument("--tiers", metavar="NAMES", help=HELP["tiers"])
+        parser.add_argument("--join_seconds", metavar="S", type=float, help=HELP["join_seconds"])
     if parser.get_default("other_flags") is None:
         args = parser.parse_args(arguments)
     else:
         args, args.other_flags = parser.parse_known_args(arguments)
-    with default_encoding(getattr(args, "encoding", None)):
+    spans = {name: getattr(args, name, None) for name in HELP}
+    with default_encoding(getattr(args, "encoding", None)), span_options(**spans):
         return module.run(args)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from motet.core.cli.inputs import add_model_arguments, add_recognizer_arguments, open_model
 from motet.core.cli.terminal import print_json, table
+from motet.core.data.manifests.annotations.options import spans_by_default
 from motet.core.report.wording import score_text
 from motet.core.runs.contents import RECIPE
 from motet.utils.errors import InputError
@@ -32,11 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from motet.core.data import read_manifest
+    from motet.core.data.manifests.forms import locate
     from motet.core.evaluation.base import ScoringOptions
     from motet.core.evaluation.scorers import scorer_for
 
-    tables = {str(path): read_manifest(path, args.data_root, measure=False) for path in args.inputs}
+    paths = {str(path): locate(path) for path in args.inputs}
     model = open_model(args)
+    with spans_by_default(hasattr(model, "transcribe")):
+        tables = {name: read_manifest(paths[name], args.data_root, measure=False) for name in paths}
     options = ScoringOptions(
         normalize=args.normalize,
         language=args.language,

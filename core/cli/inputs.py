@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from motet.core.cli.terminal import warn
+from motet.core.data.manifests.annotations.options import spans_by_default
 from motet.core.runs.contents import RECORDS, read_environment, read_object
 from motet.utils.errors import InputError
 from motet.utils.files import is_stream
@@ -188,7 +189,9 @@ def _listed_in(path: Path, data_root: Path | None) -> list[Input]:
     if AUDIO_FILE.search(path.name) and not path.is_dir():
         return [Input(path.stem, path, path)]
     try:
-        table = read_manifest(path, data_root, measure=False)
+        # Subtitles beside the recordings may be what an earlier `transcribe` wrote.
+        with spans_by_default(False):
+            table = read_manifest(path, data_root, measure=False)
     except InputError as error:
         try:  # Audio may go by any name.
             audio_info(path)

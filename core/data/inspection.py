@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,10 +17,12 @@ import pyarrow.compute as pc
 
 from motet.core.data import tables
 from motet.core.data.audio import AudioError, audio_info, check_length, header_problem, read_samples
+from motet.core.data.manifests.annotations.read import ending_beside
 from motet.core.data.manifests.durations import audio_columns, map_audio
 from motet.core.data.manifests.raw import Raw, shorten
 from motet.core.data.manifests.standard import SAME_AUDIO, duplicates, sharing_audio
 from motet.core.data.segment import Segment
+from motet.core.data.speaking_rate import impossible_rates
 
 Severity = Literal["error", "warning"]
 
@@ -97,6 +100,7 @@ class Inspection:
             listen = partial(_listen, decode=decode)
             for row, heard in enumerate(map_audio(listen, self.table[name], "Checking", threads)):
                 self._judge(row, name, heard, is_main=not place)
+        self._compare_lengths()
         self.problems.sort(key=lambda problem: problem.row or 0)
 
     def distinct(self, name: str) -> set[str]:
@@ -153,6 +157,15 @@ class Inspection:
                 message = f"{self.raw.unit} {self.raw.number(first)} {SAME_AUDIO}"
                 self._note("warning", "same audio", message, row)
 
+    def _compare_lengths(self) -> None:
+        """A row that has another problem is likely to be too fast or slow for that reason."""
+        if "text" not in self.table.column_names or not tables.is_text(self.table["text"].type):
+            return
+        noted = {problem.row for problem in self.problems}
+        for row, message in impossible_rates(self.table["text"], self.durations):
+            if self.raw.number(row) not in noted:
+                self._note("warning", "speaking rate", message, row)
+
     def _compare_spellings(self, name: str) -> None:
         if name not in self.table.column_names or not tables.is_text(self.table[name].type):
             return
@@ -186,8 +199,9 @@ class Inspection:
         has_text = "text" in self.table.column_names
         if is_main and heard.seconds > (LONG_SECONDS_WITH_TEXT if has_text else LONG_SECONDS):
             message = (
-                f"It lasts {heard.seconds:,.0f} s, and may not fit in memory. Cut it into "
-                "segments, or leave it out with --max_seconds."
+                f"It lasts {heard.seconds:,.0f} s, and may not fit in memory. "
+                f"{_how_to_cut(self.table[name][row].as_py())}, or leave it out with "
+                "`motet prepare --max_seconds`."
             )
             self._note("warning", "long utterance", message, row, name)
         if is_main:
@@ -214,6 +228,18 @@ def _identities(table: pa.Table) -> pa.ChunkedArray:
     names = [name for name in tables.TEXT_COLUMNS if name in table.column_names]
     texts = [table[name] for name in names if tables.is_text(table[name].type)][:2]
     return pc.binary_join_element_wise(*(text.cast(pa.string()) for text in texts), "\n")
+
+
+def _how_to_cut(source: Any) -> str:
+    segment = Segment.of(source)
+    if segment.stop or segment.duration:
+        return "Divide it into shorter segments"
+    if ending := ending_beside(Path(segment.file)):
+        return f"Cut it by its annotations: give its folder, with --spans_from {ending}"
+    return (
+        "Cut it by subtitles or labels in its folder (SRT, WebVTT, TextGrid, ELAN, Audacity) or by "
+        "a manifest's columns start_s and end_s"
+    )
 
 
 def _listen(source: Any, decode: bool) -> Heard | AudioError:

@@ -77,7 +77,7 @@ class _Recordings:
     @functools.cached_property
     def table(self) -> Any:
         """Read at the first use, since a script may prepare it after its YAML is built."""
-        table = data.read_manifest(self.source)
+        table = data.read_manifest(self.source, spans_from="none")
         if not table.num_rows or "wav" not in table.column_names:
             raise InputError(f"{self.source} lists no audio to augment with.")
         return table

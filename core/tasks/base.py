@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from motet.core.brain import Brain
 from motet.core.data import DynamicItemDataset, split_by_speaker
+from motet.core.data.manifests.annotations.options import spans_by_default
 from motet.core.data.preflight import check_loadable
 from motet.core.inference import Model, export_model
 from motet.core.inference.folder import DRAFT, Description
@@ -46,6 +47,7 @@ class TaskBrain(Brain):
     task: ClassVar[str | type[Model]] = Model
     required_keys: ClassVar[tuple[str, ...]] = ()
     _most_seconds: ClassVar[float] = math.inf  # Of an utterance, for tasks that can't cut one.
+    _reads_spans: ClassVar[bool] = False  # Whether annotations cut a folder's audio by default.
     _train_set: DynamicItemDataset | None = None
 
     @classmethod
@@ -58,7 +60,8 @@ class TaskBrain(Brain):
                 )
         is_free = run_opts.accept_changes or run_opts.restart or run_opts.debug
         stored = None if is_free else stored_fingerprints(hparams.get("checkpointer"))
-        splits = read_splits(hparams, cls.hold_out, cls._most_seconds, stored)
+        with spans_by_default(cls._reads_spans):
+            splits = read_splits(hparams, cls.hold_out, cls._most_seconds, stored)
         for dataset in splits.values():
             if "sig" not in own_waveforms(dataset):
                 add_audio(dataset, "wav", "sig", hparams["sample_rate"])

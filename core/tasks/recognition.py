@@ -37,6 +37,7 @@ class RecognitionBrain(TaskBrain):
 
     required_keys = ("tokenizer",)
     _most_seconds = 20 * 60.0
+    _reads_spans = True
 
     @classmethod
     def prepare(cls, hparams: dict[str, Any], splits: Splits) -> None:

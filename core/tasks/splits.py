@@ -159,7 +159,10 @@ def _without_overlong(splits: Splits, seconds: float) -> Splits:
             f"{count} utterances of the {key} set last over {seconds / 60:g} minutes, such as "
             f"'{dataset.id_of(row)}' ({dataset.durations[row] / 60:.0f} minutes)"
         )
-        advice = "Cut them with the columns `start` and `end`, or allow them with max_seconds."
+        advice = (
+            "Cut them with the columns `start` and `end` or by subtitles (--spans_from), or allow "
+            "them with max_seconds."
+        )
         if key != "train" or count == len(dataset):
             raise InputError(f"{problem}. {advice}")
         logger.warning("%s, and are left out. %s", problem, advice, extra=ON_ALL_RANKS)

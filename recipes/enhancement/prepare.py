@@ -12,7 +12,8 @@ NOISE_TURNS = ("train", "valid", "test", "train")
 
 def prepare_mixtures(speech: Path, noise: Path, folder: Path) -> None:
     """Write `SPLIT.csv` and `noise_SPLIT.csv` into `folder`, from manifests or folders of audio."""
-    voices, clips = read_manifest(speech), read_manifest(noise).sort_by("id")
+    voices = read_manifest(speech, spans_from="none")
+    clips = read_manifest(noise, spans_from="none").sort_by("id")
     if len(clips) < len(SPEECH_SHARES):
         raise InputError(f"{noise} needs at least three recordings of noise, one for each split.")
     if "label" in clips.column_names:

@@ -9,11 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from motet.core.data import tables
+from motet.core.data.manifests.annotations.read import UNIT, read_beside
 from motet.core.data.manifests.kaldi import read_pairs
 from motet.core.data.manifests.names import split_named
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.standard import duplicates, standardize
-from motet.core.data.manifests.transcripts import find_transcripts
+from motet.core.data.manifests.transcripts import find_transcripts, warn_of_unused
 from motet.core.data.tables import AUDIO_FILE
 from motet.utils.errors import InputError
 
@@ -50,25 +51,32 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
     audio = [path for path in audio if os.path.normpath(path) not in known] if known else audio
 
     sheets = [path for path in others if _is_manifest(path) and path.parent == root]
-    texts = find_transcripts(root, audio, others)
+    texts, unused = find_transcripts(root, audio, others)
+    spans = read_beside(root, audio, others, has_text=bool(texts or listed))
+    if not spans:
+        warn_of_unused(root, [path for path in audio if path not in texts], unused)
     shown = ", ".join(path.name for path in sheets[:5])
     advice = f" To read a manifest, name it: {shown}." if sheets else ""
     if not audio and not listed:
         raise InputError(f"{root} holds no audio files, wav.scp or metadata.csv.{advice}")
-    if sheets and not texts and not listed:
+    if sheets and not (texts or listed or spans):
         logger.warning("%s was read as a folder of audio without transcripts.%s", root, advice)
 
     table = pa.table({"wav": pa.array(map(str, audio), pa.string())})
     if texts:
         table = table.append_column("text", [[texts.get(path) for path in audio]])
     folders = [_home_of(path) if path in texts else path.parent for path in audio]
+    if spans:
+        table = spans
+        folders = [Path(file).parent for file in tables.files_of(spans["wav"]).to_pylist()]
     if listed:
         folders += [folder for folder, part in listed.items() for _ in range(len(part))]
         table = _joined(
             root, ({root: standardize(Raw(table, root), None)} if audio else {}) | listed
         )
     table = _with_folder_names(root, table, folders)
-    return Raw(_with_listed_splits(root, table) if has_lists else table, root, unit="file")
+    table = _with_listed_splits(root, table) if has_lists else table
+    return Raw(table, root, unit=UNIT if spans else "file")
 
 
 def with_split_folders(raw: Raw, root: Path, files: list[str]) -> Raw:

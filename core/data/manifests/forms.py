@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from motet.core.data import tables
 from motet.core.data.manifests import kaldi
+from motet.core.data.manifests.annotations.read import read_annotation
 from motet.core.data.manifests.delimited import read_delimited
 from motet.core.data.manifests.encoding import (
     check_unpacked,
@@ -110,6 +111,8 @@ def _read_file(path: Path, locator: Locator) -> Raw:
         if ".jsonl" in path.suffixes:
             return Raw(pa.table({}), path)
         raise InputError(f"{path} is empty.")
+    if spans := read_annotation(data, path, locator):
+        return spans
     if is_json(data) or ({".json", ".jsonl"} & set(path.suffixes) and b"{" in data[:4096]):
         return read_json(bytes(data), path)
     return _with_clip_durations(

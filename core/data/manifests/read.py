@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from motet.core.data import mapped, tables
 from motet.core.data.manifests import durations, forms
+from motet.core.data.manifests.annotations.options import span_options
 from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.records import Record, from_records
@@ -39,13 +40,17 @@ def read_manifest(
     replacements: Mapping[str, PathLike] | None = None,
     measure: bool = True,
     encoding: str | None = None,
+    spans_from: str | None = None,
+    tiers: str | None = None,
+    join_seconds: float | None = None,
 ) -> pa.Table:
     """Read a file or a folder in any of the forms that docs/data.md lists.
 
     The table has `id`, and those of `wav`, `duration`, `text`, `speaker` and `label` that the
     source gives, beside its own columns. Paths are absolute. Durations that aren't stated are
     measured from the audio, or without `measure` are NaN. `encoding` is that of files which aren't
-    UTF-8; it is detected by default.
+    UTF-8; it is detected by default. The last three are for subtitles and other annotations: see
+    docs/annotations.md.
     """
     path = forms.locate(source)
     locator = locator_for(path, data_root, replacements)
@@ -66,11 +71,14 @@ def read_manifest(
         return unchanged
 
     files = forms.files_behind(path) if path.is_file() else []
-    with default_encoding(encoding) as encoding:
+    with (
+        default_encoding(encoding) as encoding,
+        span_options(spans_from, tiers, join_seconds) as spans,
+    ):
         if sum(file.stat().st_size for file in files) < mapped.SMALL_BYTES:
             return mapped.share(build())
-        readers = sorted(Path(__file__).parent.glob("*.py"))
-        key = [locator, measure, encoding, *map(_version, files + readers)]
+        readers = sorted(Path(__file__).parent.rglob("*.py"))
+        key = [locator, measure, encoding, spans, *map(_version, files + readers)]
         return mapped.build_once(repr(key), build, is_fresh)
 
 

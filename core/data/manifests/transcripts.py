@@ -35,8 +35,10 @@ _ID = re.compile(r"[^\W\d][_-]?\d|\d[_-]\d")
 _MICROPHONE = re.compile(r"_mic\d$")
 
 
-def find_transcripts(root: Path, audio: list[Path], others: list[Path]) -> dict[Path, str]:
-    """The text of each recording that has one among the `others`, the files that aren't audio."""
+def find_transcripts(
+    root: Path, audio: list[Path], others: list[Path]
+) -> tuple[dict[Path, str], list[Path]]:
+    """Each recording's text among the `others`, the files that aren't audio, and the unused."""
     texts = _from_librispeech(audio, [path for path in others if path.name.endswith(".trans.txt")])
     files = _files_beside(audio, others)
     if lacking := [path for path in audio if path not in files and path not in texts]:
@@ -55,8 +57,7 @@ def find_transcripts(root: Path, audio: list[Path], others: list[Path]) -> dict[
                 used.add(path)
         texts = listed | texts
         unused = [path for path in unused if path not in used]
-        _warn_of_unused(root, [path for path in audio if path not in texts], unused)
-    return texts
+    return texts, unused
 
 
 def _from_librispeech(audio: list[Path], lists: list[Path]) -> dict[Path, str]:
@@ -168,7 +169,7 @@ def _from_list(path: Path, audio: list[Path]) -> dict[Path, str]:
     return texts
 
 
-def _warn_of_unused(root: Path, untranscribed: list[Path], unused: list[Path]) -> None:
+def warn_of_unused(root: Path, untranscribed: list[Path], unused: list[Path]) -> None:
     if not untranscribed or not unused:
         return
     stems = {path.stem for path in untranscribed}
@@ -178,8 +179,9 @@ def _warn_of_unused(root: Path, untranscribed: list[Path], unused: list[Path]) -
     if found:
         logger.warning(
             "%s: %d recordings have no text, and files that look like transcripts were not used: "
-            "%s. If one is a manifest, name it in the folder's place. Otherwise list the "
-            "recordings in a metadata.csv with the columns file and text.",
+            "%s. If one is a manifest, name it in the folder's place. If they have times, see "
+            "--spans_from. Otherwise list the recordings in a metadata.csv with the columns file "
+            "and text.",
             root,
             len(untranscribed),
             ", ".join(str(path.relative_to(root)) for path in found[:5])

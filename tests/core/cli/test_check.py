@@ -151,3 +151,23 @@ def test_a_wrong_header_is_reported_once(sheet, tmp_path, capsys, stated_bytes):
 def test_values_that_were_hardly_meant_so(sheet, capsys, column, values, kind):
     sheet.write_text(f"file,{column}\na.wav,{values[0]}\nb.flac,{values[1]}\n")
     assert [problem[1] for problem in check(capsys, sheet)[2]] == [kind] * bool(kind)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text", "is_impossible"),
+    [
+        (1, "the rain is due at noon", False),
+        (1, "the rain is due at noon " * 3, True),
+        (1, "so [someone coughs and a door slams] <unintelligible speech> it goes", False),
+        (1, "今天下午会下雨", False),
+        (1, "今天下午会下雨" * 3, True),
+        (12, "今天下午会下雨", False),
+        (12, "ฝนจะตกตอนบ่ายวันนี้", False),
+        (12, "rain", True),
+        (5, "a", False),
+    ],
+)
+def test_impossible_speaking_rates(sheet, tmp_path, capsys, seconds, text, is_impossible):
+    record(tmp_path / "a.wav", seconds, rate=8000)
+    sheet.write_text(f"file,text\na.wav,{text}\n", encoding="utf-8")
+    assert check(capsys, sheet)[2] == [("warning", "speaking rate", 2, "a")] * is_impossible

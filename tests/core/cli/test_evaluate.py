@@ -63,6 +63,20 @@ def assert_same(scores, record, *names):
     assert [scores[n] for n in names] == pytest.approx([record[n] for n in names], abs=1e-3)
 
 
+def test_subtitles_cut_what_is_scored_but_not_what_is_transcribed(
+    tones, tmp_path, evaluate, capsys
+):
+    first, second = say("do re")[0], say("fa")[0]
+    soundfile.write(tmp_path / "talk.wav", np.concatenate([first, second]), 16000)
+    middle, end = (f"00:00:{n / 16000:06.3f}" for n in np.cumsum([len(first), len(second)]))
+    cues = f"1\n00:00:00,000 --> {middle}\ndo re\n\n2\n{middle} --> {end}\nfa\n"
+    (tmp_path / "talk.srt").write_text(cues)
+    [scores] = evaluate(tones, tmp_path)
+    assert (scores["utterances"], scores["WER"]) == (2, 0)
+    assert main(["transcribe", str(tones), str(tmp_path)]) == 0
+    assert capsys.readouterr().out == "talk do re fa\n"
+
+
 def test_each_set_has_its_scores_and_nothing_changes(tones, evaluate, capsys):
     right = sheet(tones, "right.csv", "wav,text", "a.wav,do re mi", "b.wav,fa do")
     wrong = sheet(tones, "wrong.jsonl", '{"audio_filepath": "a.wav", "text": "Do, re fa mi."}')

@@ -12,6 +12,8 @@ from motet.core.decoding import BeamSearch
 from motet.core.nn import ConvEncoder, Fbank, MaskEnhancer, Output
 from motet.core.tasks import ClassificationBrain, CTCBrain, EnhancementBrain, VerificationBrain
 from motet.utils.errors import InputError, JobError
+from tests.core.data.corpus import record
+from tests.core.data.manifests.annotated import SRT
 from tests.core.tasks.voices import hum
 
 
@@ -129,6 +131,21 @@ def test_a_language_model_that_cannot_be_read_stops_the_run(rows, tmp_path):
     with pytest.raises(InputError, match=r"cut\.arpa"):
         run(tmp_path, settings={"decoder": BeamSearch(model)}, train=rows[:4], valid=rows[:4])
     assert not (tmp_path / "run/steps.jsonl").exists()
+
+
+@pytest.mark.parametrize(("brain", "count"), [(Recognizer, 8), (ClassificationBrain, 4)])
+def test_only_a_recognizer_takes_a_folders_subtitles(tmp_path, brain, count):
+    class Reader(brain):
+        @classmethod
+        def prepare(cls, hparams, splits):
+            raise InputError(f"{sum(map(len, splits.values()))} utterances")
+
+    for name in "ann/1", "ann/2", "bob/1", "bob/2":
+        path = record(tmp_path / f"talks/{name}.wav", 4, rate=8000)
+        path.with_suffix(".srt").write_text(SRT, encoding="utf-8")
+    talks = {"train_data": tmp_path / "talks", "valid_data": tmp_path / "talks"}
+    with pytest.raises(InputError, match=f"^{2 * count} utterances"):
+        run(tmp_path, Reader, talks)
 
 
 def test_a_run_keeps_its_sets_when_the_data_comes_to_state_splits(rows, tmp_path, caplog):
