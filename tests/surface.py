@@ -174,10 +174,8 @@ def _signature(function):
 
 def _flags():
     for verb in cli.VERBS:
-        parser = cli.Parser(add_help=False)
-        importlib.import_module(f"motet.core.cli.{verb}").add_arguments(parser)
         yield f"motet {verb}"
-        for action in parser._actions:
+        for action in cli.parser_of(verb)._actions[1:]:  # The first is --help.
             choices = f" {'|'.join(action.choices)}" if action.choices else ""
             yield f"motet {verb} {' '.join(action.option_strings) or action.dest.upper()}{choices}"
 

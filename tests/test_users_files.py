@@ -114,6 +114,7 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
         "score clips hyp.txt --alignments soft.wav",
         *(f"score kaldi hyp.txt --alignments {name}" for name in OTHERS_DATA),
         *(f"transcribe asr other -o {name}" for name in OTHERS_DATA),
+        *(f"align asr clips/a.wav hyp.txt -o {n}" for n in [*PRECIOUS, *OTHERS_DATA, "hyp.txt"]),
         "transcribe asr -o clips/a.wav clips/b.wav",
         "transcribe asr -o clips/metadata.csv other/a.wav",
         "transcribe asr kaldi/wav.scp -o kaldi/text",

@@ -28,7 +28,7 @@ class WrittenFiles:
     def __init__(self, folder: Path, record: Path | None = None) -> None:
         self.folder = folder
         key = hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:32]
-        self._record = record or _cache_folder() / "written" / key
+        self._record = record or cache_folder() / "written" / key
 
     def __contains__(self, path: Path) -> bool:
         """Whether Motet wrote this file, and nobody has changed it since."""
@@ -137,6 +137,6 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "motet")  # noqa: PTH111
     return Path(os.environ.get("MOTET_CACHE") or default)

@@ -27,20 +27,22 @@ VERBS = {
     "run": "run a recipe, a template or a folder",
     "sweep": "run a recipe with many settings, and name the best",
     "prepare": "make a manifest from recordings",
+    "segment": "cut long recordings into utterances",
     "check": "find faults in a manifest and its audio",
     "status": "show a run's state, progress, best score and checkpoints",
     "compare": "show the settings that differ between runs, beside their scores",
     "report": "write one HTML page about one or more runs",
     "export": "write a run's model, even before it has finished, or convert one to ONNX",
     "transcribe": "turn recordings into text",
+    "align": "find when each word of a text is spoken",
     "classify": "label recordings",
     "verify": "tell whether recordings are of one speaker",
     "enhance": "remove noise from recordings",
     "evaluate": "score a model on your data",
     "score": "score transcripts against their references",
 }
-READ_TEXT = {"prepare", "check", "transcribe", "classify", "verify", "enhance", "evaluate", "score"}
-READ_SPANS = {"prepare", "check", "transcribe", "evaluate"}
+READ_SPANS = {"prepare", "check", "segment", "transcribe", "evaluate"}
+READ_TEXT = {*READ_SPANS, "align", "classify", "verify", "enhance", "score"}
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -88,9 +90,19 @@ def _dispatch(argv: Sequence[str]) -> int:
     if verb not in VERBS:
         hint = did_you_mean(verb, VERBS) or " See `motet --help`."
         raise InputError(f"There is no command '{verb}'.{hint}")
-    module = importlib.import_module(f"{__name__}.{verb}")
+    parser = parser_of(verb)
+    if parser.get_default("other_flags") is None:
+        args = parser.parse_args(arguments)
+    else:
+        args, args.other_flags = parser.parse_known_args(arguments)
+    spans = {name: getattr(args, name, None) for name in HELP}
+    with default_encoding(getattr(args, "encoding", None)), span_options(**spans):
+        return importlib.import_module(f"{__name__}.{verb}").run(args)
+
+
+def parser_of(verb: str) -> Parser:
     parser = Parser(f"motet {verb}", description=VERBS[verb], allow_abbrev=False)
-    module.add_arguments(parser)
+    importlib.import_module(f"{__name__}.{verb}").add_arguments(parser)
     if verb in READ_TEXT:
         parser.add_argument(
             "--encoding", help="of text files that aren't UTF-8; detected by default"
@@ -99,13 +111,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         parser.add_argument("--spans_from", metavar="ENDING", help=HELP["spans_from"])
         parser.add_argument("--tiers", metavar="NAMES", help=HELP["tiers"])
         parser.add_argument("--join_seconds", metavar="S", type=float, help=HELP["join_seconds"])
-    if parser.get_default("other_flags") is None:
-        args = parser.parse_args(arguments)
-    else:
-        args, args.other_flags = parser.parse_known_args(arguments)
-    spans = {name: getattr(args, name, None) for name in HELP}
-    with default_encoding(getattr(args, "encoding", None)), span_options(**spans):
-        return module.run(args)
+    return parser
 
 
 def _usage() -> str:

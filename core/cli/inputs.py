@@ -33,6 +33,10 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("inputs", nargs="+", type=Path, help="audio files, folders or manifests")
     parser.add_argument("--data_root", type=Path, help="where a manifest's audio paths start")
+    add_model_options(parser)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:N or mps; the best by default")
     parser.add_argument("--batch_seconds", type=float, help="most audio in one pass")
     parser.add_argument("--chunk_seconds", type=float, help="longer recordings are cut up")

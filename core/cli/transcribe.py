@@ -47,6 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write while listening; the input - is raw 16-bit mono samples on standard input",
     )
+    parser.add_argument(
+        "--vad", action="store_true", help="skip what a detector finds no speech in"
+    )
     parser.add_argument("--sample_rate", type=int, help="of those samples; the model's by default")
 
 
@@ -54,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
     output: Path | None = args.output
     suffix = output.suffix[1:].lower() if output else ""
     form = args.format or (suffix if suffix in FORMATS else "text")
+    if args.vad and args.stream:
+        raise InputError("--vad needs whole recordings, so it doesn't go with --stream.")
     inputs = live.read_inputs(args)
     if output and form in SUBTITLES and suffix != form and not is_stream(output):
         _write_subtitles(args, inputs, output, form)
@@ -76,7 +81,13 @@ def _transcribe(args: argparse.Namespace, inputs: Inputs) -> Iterator[tuple[str,
         return iter(())
     if args.stream:
         return inputs.paired_with(live.transcripts(args, inputs))
-    return inputs.paired_with(open_model(args, "transcribe").transcribe_each(inputs.audios))
+    model = open_model(args, "transcribe")
+    if args.vad:
+        from motet.core.segmenting.detector import Detector
+        from motet.core.segmenting.segmenter import transcribe_speech
+
+        return inputs.paired_with(transcribe_speech(model, Detector(), inputs.audios))
+    return inputs.paired_with(model.transcribe_each(inputs.audios))
 
 
 def _paths_read(args: argparse.Namespace, inputs: Inputs) -> Iterator[Path]:

@@ -1,10 +1,14 @@
 """Recognition with a CTC model, whose chain ends in one row of logits a frame."""
 
+import tempfile
 from itertools import groupby
 
 import torch
 from torch import Tensor
 
+from motet.core.alignment.aligner import Alignment, align
+from motet.core.alignment.emissions import Emissions, Frames, Spool
+from motet.core.alignment.spelling import Speller
 from motet.core.data import PaddedBatch
 from motet.core.decoding.ctc import CTCSearch, tokens_along
 from motet.core.decoding.stream_search import StreamSearch
@@ -12,8 +16,10 @@ from motet.core.decoding.tokens import Token
 from motet.core.dsp import forced_align
 from motet.core.inference.graph import Graph
 from motet.core.inference.recognizer import Recognizer
+from motet.core.inference.recording import Audio
 from motet.core.inference.transcript import Word
 from motet.core.nn import ctc_loss
+from motet.utils.errors import InputError
 
 
 class CTCRecognizer(Recognizer):
@@ -50,6 +56,24 @@ class CTCRecognizer(Recognizer):
 
     def _stream_search(self) -> StreamSearch:
         return _LogitSearch(self.tokenizer.blank_id, self.hotwords)
+
+    def _alignment(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
+        if not isinstance(text, str):
+            raise InputError(f"The text to align is a str, not {type(text).__name__}.")
+        speller = Speller(self.tokenizer)
+        words = speller.words_of(text)
+        with tempfile.TemporaryFile() as file:
+            spool = Spool(file, speller.units, {unit for word in words for unit in word.units})
+
+            def hear(signals: list[Tensor]) -> list[Frames]:
+                encoded, lengths = self._run(signals)
+                rows = zip(encoded, lengths.tolist(), signals, strict=True)
+                return [spool.add(row[:n], signal, self.sample_rate) for row, n, signal in rows]
+
+            [chunks] = self._process([audio], sample_rate, hear)
+            if isinstance(chunks, InputError):
+                raise chunks
+            return align(words, Emissions(chunks, spool), speller)
 
     def _align(self, scores: Tensor, text: str) -> list[Word]:
         """Times and probabilities for a beam search's words, by their alignment."""

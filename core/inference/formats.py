@@ -1,4 +1,4 @@
-"""Transcripts as lines of text, JSON, CTM and subtitles."""
+"""Transcripts as lines of text, JSON, CTM, subtitles and TextGrid."""
 
 import html
 import json
@@ -52,6 +52,31 @@ def as_vtt(transcript: Transcript) -> str:
         f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}\n{html.escape(cue.text, False)}\n\n"
         for cue in _cues(transcript)
     )
+
+
+def as_textgrid(transcript: Transcript, duration: float) -> str:
+    """Praat's long text form, with a tier of words. One without a length joins its neighbour."""
+    spans: list[Word] = []
+    waiting, now = "", 0.0
+    for word in _with_spaces(transcript):
+        if word.start < word.end:
+            spans += [Word("", now, word.start)] * (now < word.start)
+            spans.append(word._replace(text=waiting + word.text))
+            waiting, now = "", word.end
+        elif spans:
+            spans[-1] = spans[-1]._replace(text=spans[-1].text + word.text)
+        else:
+            waiting += word.text
+    spans += [Word("", now, duration)] * (now < duration)
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
+    lines += ["xmin = 0", f"xmax = {duration}", "tiers? <exists>", "size = 1", "item []:"]
+    tier = ['class = "IntervalTier"', 'name = "words"', "xmin = 0", f"xmax = {duration}"]
+    tier.append(f"intervals: size = {len(spans)}")
+    for number, (text, start, end) in enumerate(spans, start=1):
+        quoted = text.strip().replace('"', '""')
+        tier += [f"intervals [{number}]:", f"    xmin = {start}", f"    xmax = {end}"]
+        tier.append(f'    text = "{quoted}"')
+    return "\n".join([*lines, "    item [1]:", *(" " * 8 + line for line in tier), ""])
 
 
 def _cues(transcript: Transcript) -> Iterator[Word]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, overload
 import torch
 from torch import Tensor, nn
 
+from motet.core.alignment.aligner import Alignment
 from motet.core.data import DynamicItemDataset
 from motet.core.decoding.hotwords import DEFAULT_WEIGHT, Hotwords
 from motet.core.decoding.stream_search import StreamSearch
@@ -111,6 +112,13 @@ class Recognizer(Model):
             for chunks in self._process(group, sample_rate, self._recognize):
                 yield chunks if isinstance(chunks, InputError) else _joined(chunks)
 
+    def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Transcript:
+        """`text`, with the times and confidence of each word as it is written. It needs CTC.
+
+        The text may omit speech. A word that wasn't spoken has no length, and a confidence of 0.
+        """
+        return self._alignment(audio, text, sample_rate).transcript()
+
     def stream(self, sample_rate: int | None = None, chunk_ms: int | None = None) -> Stream:
         """Begin a recording that arrives in pieces. The arguments default to the model's own."""
         rate = self.sample_rate if sample_rate is None else sample_rate
@@ -147,6 +155,9 @@ class Recognizer(Model):
 
     def _stream_search(self) -> StreamSearch:
         raise InputError(f"A '{self.task}' model can't stream. CTC models and transducers can.")
+
+    def _alignment(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
+        raise InputError(f"Aligning needs a CTC model, but this model's task is {self.task}.")
 
     def _is_long(self, audio: Audio, sample_rate: int) -> bool:
         self._check_limits()

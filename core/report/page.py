@@ -1,51 +1,35 @@
-"""One HTML page about one or more runs, which needs no other file, no script and no network."""
+"""One HTML page about one or more runs."""
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 from motet.core.report.curves import STAGES, colour, speed_of, stage_charts, update_charts
+from motet.core.report.frame import document, key, section
 from motet.core.report.markup import Markup, table, tag
 from motet.core.report.utterances import KINDS, worst_utterances
 from motet.core.report.wording import ABSENT, duration_text, score_text, setting_text
 from motet.core.runs.reading import Run, differing_settings
 from motet.core.runs.records import Record
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:; img-src data:"
 MOST_SETTINGS_IN_OVERVIEW = 4
 ACTIVITIES = ("compute", "data", "communication", "saving", "evaluation", "other")
 
 
 def render(runs: Sequence[Run], worst: int, with_audio: bool) -> str:
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
-        tag("link", rel="icon", href="data:,"),
-        tag("title", f"{title} · Motet"),
-        tag("style", Markup(Path(__file__).with_name("page.css").read_text(encoding="utf-8"))),
-    )
-    body = tag(
-        "body",
-        tag("h1", title, tag("small", "Motet report")),
+    return document(
+        title,
         _overview(runs),
-        _section("Curves", _stage_key(runs), _figures(stage_charts(runs))),
-        _section("Updates", _update_key(runs), _figures(update_charts(runs))),
-        _section("Where the time went", _key(ACTIVITIES), _time_spent(runs)),
-        _section(
+        section("Curves", _stage_key(runs), _figures(stage_charts(runs))),
+        section("Updates", _update_key(runs), _figures(update_charts(runs))),
+        section("Where the time went", key(ACTIVITIES), _time_spent(runs)),
+        section(
             "Worst utterances",
-            _key(list(KINDS.values()), "reference above, hypothesis below"),
+            key(list(KINDS.values()), "reference above, hypothesis below"),
             _worst(runs, worst, with_audio),
         ),
-        _section("Settings", None, _settings(runs)),
+        section("Settings", None, _settings(runs)),
     )
-    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
-
-
-def _section(title: str, key: Markup | None, content: list[Markup]) -> Markup | None:
-    return tag("section", tag("header", tag("h2", title), key), content) if content else None
 
 
 def _overview(runs: Sequence[Run]) -> list[Markup]:
@@ -135,12 +119,12 @@ def _worst(runs: Sequence[Run], count: int, with_audio: bool) -> list[Markup]:
 
 def _settings(runs: Sequence[Run]) -> list[Markup]:
     def listing(values_by_key: dict[str, list[object]]) -> Markup:
-        rows = [[key, *map(setting_text, values)] for key, values in values_by_key.items()]
+        rows = [[name, *map(setting_text, values)] for name, values in values_by_key.items()]
         return table(["", *(_name(run, runs) for run in runs)], rows, "settings")
 
     def folded(title: str, records: list[Record]) -> Markup | None:
-        keys = dict.fromkeys(key for record in records for key in record)
-        values = {key: [record.get(key) for record in records] for key in keys}
+        keys = dict.fromkeys(name for record in records for name in record)
+        values = {name: [record.get(name) for record in records] for name in keys}
         return tag("details", tag("summary", title), listing(values)) if keys else None
 
     differing = differing_settings(runs)
@@ -153,18 +137,13 @@ def _settings(runs: Sequence[Run]) -> list[Markup]:
 
 
 def _provenance(environment: Record) -> Record:
-    machine = {key: environment.get(key) for key in ("host", "nodes", "threads")}
+    machine = {name: environment.get(name) for name in ("host", "nodes", "threads")}
     command = shlex.join(environment.get("command", []))
     return {"command": command, **machine, **environment.get("versions", {})} if command else {}
 
 
 def _name(run: Run, runs: Sequence[Run]) -> Markup:
     return tag("span", tag("i", class_=f"swatch {colour(run, runs)}"), run.name, class_="name")
-
-
-def _key(names: Sequence[str], note: str | None = None) -> Markup:
-    entries = (tag("span", tag("i", class_=f"swatch {name}"), name) for name in names)
-    return tag("div", tag("span", note) if note else None, entries, class_="key")
 
 
 def _stage_key(runs: Sequence[Run]) -> Markup:

@@ -40,19 +40,22 @@ def _listing(run: Run, records: list[Record], title: str, count: int, with_audio
     wrong = analysis.worst(list(sources))
     tally = f"{len(wrong):,} of {counted(len(records), f'{title} utterance')} with errors."
     rows = [
-        _row(alignment, _player(sources[alignment].get("wav"), run) if with_audio else None)
-        for alignment in wrong[:count]
+        _row(each, sources[each].get("wav") if with_audio else None, run) for each in wrong[:count]
     ]
     return tag("div", tag("p", tally, class_="note"), rows, class_="card")
 
 
-def _row(alignment: Alignment, player: Markup | None) -> Markup:
+def _row(alignment: Alignment, source: Any, run: Run) -> Markup:
     tally = f"{counted(alignment.errors, 'error')} in {counted(alignment.words, 'word')}"
+    return utterance(alignment, tally, player(_located(source, run)) if source else None)
+
+
+def utterance(alignment: Alignment, tally: str, audio: Markup | None) -> Markup:
     return tag(
         "div",
         tag("div", tag("b", alignment.id), tag("small", tally), class_="who"),
         tag("div", map(_column, alignment), class_="words", dir="auto"),
-        player,
+        audio,
         class_="utterance",
     )
 
@@ -64,11 +67,9 @@ def _column(edit: Edit) -> Markup:
     return tag("span", said, heard)
 
 
-def _player(source: Any, run: Run) -> Markup | None:
-    if not source:
-        return None
+def player(source: Any) -> Markup:
     try:
-        samples, rate = read_samples(_located(source, run), duration=LONGEST_SECONDS)
+        samples, rate = read_samples(source, duration=LONGEST_SECONDS)
     except (InputError, OSError) as error:
         return tag("small", "audio not available", title=error)
     is_mp3 = rate in MP3_RATES and "MP3" in soundfile.available_formats()
