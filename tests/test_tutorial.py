@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -12,19 +13,31 @@ from rapidfuzz.distance import Levenshtein
 from motet.core import load_model
 from motet.core.data import read_audio, read_manifest
 from motet.templates import demo
+from tests.core.inference import tones
 from tests.harness import Cluster
 from tests.recipes import tiny
 from tests.sources import ROOT
 
 
-def write_recordings(folder):
-    rows = read_manifest(demo.FOLDER / "train.csv").to_pylist()[:30]
-    for number, row in enumerate(rows):
-        stem = folder / "recordings" / ("anna", "ben")[number % 2] / f"{number // 2:03}"
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(stem.with_suffix(".wav"), read_audio(row["wav"], 22050).numpy(), 22050)
-        stem.with_suffix(".txt").write_text(row["text"])
-    return rows
+def write_talks(folder):
+    """Talks in a language of tones, and a model that knows it."""
+    rng, texts = random.Random(0), {}
+    for name in "anna/monday", "anna/friday", "ben/monday", "cleo/monday":
+        lines = [" ".join(rng.choices(list(tones.PITCH), k=5)) for _ in range(10)]
+        pauses = [0.1 + (number % 5 == 0) for number in range(50)]
+        (stem := folder / "talks" / name).parent.mkdir(parents=True, exist_ok=True)
+        texts[name] = " ".join(lines)
+        soundfile.write(stem.with_suffix(".wav"), tones.say(texts[name], 22050, pauses)[0], 22050)
+        stem.with_suffix(".txt").write_text("\n".join(lines))
+    (folder / "scratch").mkdir()
+    tones.export_tones(folder / "scratch", folder / "tones")
+    return texts
+
+
+def blocks(kind):
+    """The tutorial's code, in which the model of tones stands in for the one that aligns."""
+    page = re.sub(r"--model \S+", "--model tones", (ROOT / "docs/tutorial.md").read_text())
+    return re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL)
 
 
 def run_in_shell(commands, folder):
@@ -37,29 +50,30 @@ def run_in_shell(commands, folder):
 
 
 def test_the_tutorials_commands_lead_to_a_model_that_transcribes(tmp_path):
-    rows = write_recordings(tmp_path)
-    page = (ROOT / "docs/tutorial.md").read_text()
-    [program] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    texts = write_talks(tmp_path)
+    [program] = blocks("python")
     (tmp_path / "use.py").write_text(program)
-    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)) + "python use.py"
-    done = run_in_shell(commands, tmp_path)
+    done = run_in_shell("".join(blocks("sh")) + "python use.py", tmp_path)
 
+    assert len(read_manifest(tmp_path / "utterances.csv")) == 40
     test = json.loads((tmp_path / "results/first/metrics.jsonl").read_text().splitlines()[-1])
     assert f"{test['WER']:.2f}" in done.stdout.rpartition("Exported")[2]
     assert (tmp_path / "report.html").exists()
-    assert done.stdout.splitlines()[-1] == rows[2]["text"]
+    assert done.stdout.splitlines()[-1] == texts["anna/monday"]
 
 
 @pytest.mark.long
 def test_the_tutorials_tuned_model_runs_where_motet_and_torch_are_not_installed(tmp_path):
     """A tiny model stands in for the download, and links to the packages for installing them."""
-    write_recordings(tmp_path)
+    write_talks(tmp_path)
     tiny.make_wav2vec2(tmp_path / "tiny", num_hidden_layers=1, initializer_range=0.5)
-    page = (ROOT / "docs/tutorial.md").read_text()
-    tune, export, elsewhere = re.findall(r"```bash\n(.*?)```", page, re.DOTALL)
+    segment, _, prepare, *_ = blocks("sh")
+    tune, export, elsewhere = blocks("bash")
     tune = re.sub(r"--source \S+", "--source tiny --epochs 1", tune)
     create, _, use = elsewhere.splitlines()
-    run_in_shell(f"motet prepare recordings data\n{tune}{export}{create} --without-pip", tmp_path)
+    speech = read_manifest(demo.FOLDER / "test.csv")["wav"][0].as_py()
+    soundfile.write(tmp_path / use.split()[-1], read_audio(speech, 22050).numpy(), 22050)
+    run_in_shell(f"{segment}{prepare}{tune}{export}{create} --without-pip", tmp_path)
     [packages] = tmp_path.glob("elsewhere/lib/*/site-packages")
     for pattern in ("numpy*", "onnxruntime", "*soundfile*", "*cffi*", "soxr", "typing_extensions*"):
         for path in Path(soundfile.__file__).parent.glob(pattern):
