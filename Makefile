@@ -48,10 +48,12 @@ soak: .venv/installed-dev
 	$(BIN)/python -m tests.soak
 
 DEVICE ?= cpu
+TRAINING = $(BIN)/python -m tests.benchmarks.training --device $(DEVICE) --repeats 3
 
 bench: .venv/installed-dev
-	$(BIN)/python -m tests.benchmarks.training --device $(DEVICE)
+	$(TRAINING) --corpora an4 --attentions RoPEMHA
+	$(TRAINING) --corpora librispeech --attentions RoPEMHA regularMHA --also
 	for name in audio guard checkpoints data "data scale" monitoring scoring transcription \
-			transducer streaming hub; do \
+			alignment_scale transducer streaming hub; do \
 		$(BIN)/python -m tests.benchmarks.$$name || exit; \
 	done
