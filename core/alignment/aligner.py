@@ -12,15 +12,19 @@ from motet.core.alignment.anchors import Block, Divider, Letters
 from motet.core.alignment.emissions import Emissions
 from motet.core.alignment.loudness import widened
 from motet.core.alignment.spelling import BLANK, WILDCARD, Speller, WrittenWord
-from motet.core.alignment.viterbi import GAP, Evidence, Script, best_path
+from motet.core.alignment.viterbi import GAP, FrameScores, Targets, best_path
 from motet.core.inference.transcript import Transcript, Word
+
+# The most letters that a digit or a sign is read out as: 777 has 27 in English.
+LETTERS_A_SIGN = 10
 
 
 class AlignedWord(NamedTuple):
     """A word that `is_unspoken` has no length, and nor has mere punctuation.
 
     `errors` is the edit distance to what the model heard in its place, and `letters` the length of
-    the longer of the two. Both are 0 for a word that the model can't write.
+    the longer of the two. For a word that the model can't write, both count only the letters
+    beyond what its reading could take.
     """
 
     space: str
@@ -34,7 +38,7 @@ class AlignedWord(NamedTuple):
     is_unspoken: bool = False
 
 
-class Alignment(NamedTuple):
+class ForcedAlignment(NamedTuple):
     """Every word of the text, and the start and end of each stretch of speech that it omits."""
 
     words: list[AlignedWord]
@@ -63,7 +67,7 @@ class _Found(NamedTuple):
     confidence: float = 0.0
 
 
-def align(words: Sequence[WrittenWord], emissions: Emissions, speller: Speller) -> Alignment:
+def align(words: Sequence[WrittenWord], emissions: Emissions, speller: Speller) -> ForcedAlignment:
     spoken = [index for index, word in enumerate(words) if word.units]
     search = _Search(words, spoken, emissions, speller)
     found = sorted((each for block in search.blocks() for each in search.find(block)), key=_first)
@@ -83,7 +87,7 @@ def align(words: Sequence[WrittenWord], emissions: Emissions, speller: Speller) 
         aligned.append(AlignedWord(word.space, word.text, word.ends_sentence, *place))
         now = aligned[-1].end
     omitted = [span for each, span in zip(found, spans, strict=True) if each.word is None]
-    return Alignment(aligned, omitted, duration)
+    return ForcedAlignment(aligned, omitted, duration)
 
 
 class _Search:
@@ -120,29 +124,29 @@ class _Search:
     def find(self, block: Block) -> Iterator[_Found]:
         frames, numbers = block.frames, self.spoken[block.words]
         spellings = [self.words[word].units for word in numbers]
-        script = Script(
+        targets = Targets(
             np.array([unit for units in spellings for unit in units], np.int64),
             np.cumsum([0, *map(len, spellings)]),
             self.ends_sentence[block.words.start : block.words.stop + 1],
         )
-        units, shares = np.union1d(script.units, [BLANK, WILDCARD]), self.shares[frames]
+        units, shares = np.union1d(targets.units, [BLANK, WILDCARD]), self.shares[frames]
         seconds = np.diff(self.emissions.times[frames.start : frames.stop + 1])
         log_probs = self.emissions.read(frames, units)
-        path = best_path(script, Evidence(log_probs, units, shares, seconds))
+        path = best_path(targets, FrameScores(log_probs, units, shares, seconds))
 
         at = np.flatnonzero((path >= 0) & (path % 2 == 0))
-        peaks = np.full(len(script.units), -np.inf)
-        columns = units.searchsorted(script.units[path[at] // 2])
+        peaks = np.full(len(targets.units), -np.inf)
+        columns = units.searchsorted(targets.units[path[at] // 2])
         np.maximum.at(peaks, path[at] // 2, log_probs[at, columns])
-        peaks[script.units == WILDCARD] = -np.inf
+        peaks[targets.units == WILDCARD] = -np.inf
         # A wildcard's sound is whatever the model hears until its blank.
         at = np.flatnonzero(path >= 0)
-        is_wild = (script.units[path[at] // 2] == WILDCARD) & (shares[at] > 0)
+        is_wild = (targets.units[path[at] // 2] == WILDCARD) & (shares[at] > 0)
         at = at[is_wild | (path[at] % 2 == 0)]
-        edges = (path[at] // 2).searchsorted(script.boundaries)
+        edges = (path[at] // 2).searchsorted(targets.boundaries)
         for index, (first, stop) in enumerate(pairwise(edges)):
             if first < stop:
-                confidence = math.exp(peaks[slice(*script.boundaries[index : index + 2])].sum())
+                confidence = math.exp(peaks[slice(*targets.boundaries[index : index + 2])].sum())
                 span = frames.start + at[first], frames.start + at[stop - 1] + 1
                 yield _Found(*span, numbers[index], confidence)
         omitted = np.flatnonzero((path == GAP) & (shares > 0))
@@ -158,7 +162,8 @@ class _Search:
 
     def compare(self, word: int, heard: str) -> tuple[int, int]:
         if WILDCARD in self.words[word].units:
-            return 0, 0
+            excess = max(len(heard) - LETTERS_A_SIGN * len(self.words[word].text), 0)
+            return excess, excess
         written = self._spelling(word)
         return Levenshtein.distance(written, heard), max(len(written), len(heard))
 

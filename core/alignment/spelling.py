@@ -16,6 +16,8 @@ from motet.utils.errors import InputError
 BLANK, WILDCARD = 0, 1
 # Unicode counts these as punctuation, but they are read out.
 _SPOKEN_SIGN = regex.compile("[&%‰@§]")
+# Subtitles put these around lyrics.
+_NOTE = regex.compile("[♩♪♫♬]")
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…]\p{P}*$")
 _HAS_UNSPACED = regex.compile(UNSPACED)
 
@@ -57,7 +59,8 @@ class Speller:
 
     def _spell(self, word: str) -> tuple[int, ...]:
         word = APOSTROPHES.sub("'", unicodedata.normalize("NFC", SILENT.sub("", word)))
-        word = ANY_PUNCTUATION.sub(" ", _SPOKEN_SIGN.sub(" \N{REPLACEMENT CHARACTER} ", word))
+        word = _SPOKEN_SIGN.sub(" \N{REPLACEMENT CHARACTER} ", _NOTE.sub("", word))
+        word = ANY_PUNCTUATION.sub(" ", word)
         cases = ("".join(map(self._nearest, each)) for each in (word, word.lower(), word.upper()))
         tokens = min(map(self._tokenizer.encode, cases), key=self._count_unknown)
         units: list[int] = []

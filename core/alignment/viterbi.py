@@ -22,7 +22,7 @@ GAP_IN_SENTENCE, GAP_BETWEEN_SENTENCES = 10.0, 3.0
 WAITING = 2.0
 
 
-class Script(NamedTuple):
+class Targets(NamedTuple):
     """A block's units, the number before each boundary of words, and which end a sentence."""
 
     units: np.ndarray
@@ -30,7 +30,7 @@ class Script(NamedTuple):
     ends_sentence: np.ndarray
 
 
-class Evidence(NamedTuple):
+class FrameScores(NamedTuple):
     """Log-probabilities of `units`, as `Emissions.read` gives them, and each frame's length.
 
     `shares` is the part of a heard unit that each frame holds, which is 0 for a blank.
@@ -42,8 +42,8 @@ class Evidence(NamedTuple):
     seconds: np.ndarray
 
 
-def best_path(script: Script, evidence: Evidence) -> np.ndarray:
-    trellis = _Trellis(script, evidence)
+def best_path(targets: Targets, frame_scores: FrameScores) -> np.ndarray:
+    trellis = _Trellis(targets, frame_scores)
     trellis.fill()
     return trellis.trace()
 
@@ -55,16 +55,19 @@ class _Trellis:
     from the start would cost, so that a running maximum moves between them.
     """
 
-    def __init__(self, script: Script, evidence: Evidence) -> None:
-        units = np.concatenate([[BLANK], script.units])
-        self.lasts = script.boundaries  # The unit before each gap.
-        door = np.where(script.ends_sentence, GAP_BETWEEN_SENTENCES, GAP_IN_SENTENCE)
-        self.enter = (UNSPOKEN * self.lasts - door).astype(np.float32)
-        self.leave = (-UNSPOKEN * self.lasts - door).astype(np.float32)
+    def __init__(self, targets: Targets, frame_scores: FrameScores) -> None:
+        units = np.concatenate([[BLANK], targets.units])
+        self.lasts = targets.boundaries  # The unit before each gap.
+        gap_penalty = np.where(targets.ends_sentence, GAP_BETWEEN_SENTENCES, GAP_IN_SENTENCE)
+        self.enter = (UNSPOKEN * self.lasts - gap_penalty).astype(np.float32)
+        self.leave = (-UNSPOKEN * self.lasts - gap_penalty).astype(np.float32)
         # CTC needs a blank between two of the same.
         self.follow = np.where(units[1:] == units[:-1], -np.inf, 0).astype(np.float32)
 
-        log_probs, shares = np.pad(evidence.log_probs, [(1, 0), (0, 0)]), _column(evidence.shares)
+        log_probs, shares = (
+            np.pad(frame_scores.log_probs, [(1, 0), (0, 0)]),
+            _column(frame_scores.shares),
+        )
         scores = MISHEARD * np.tanh((log_probs[:, :-1] - log_probs[:, -1:]) / MISHEARD)
         blank = scores[:, [BLANK]] * shares
         anything = np.maximum(blank, -OMITTED * shares)
@@ -74,10 +77,10 @@ class _Trellis:
         self.blanks = np.where(is_double, scores[:, [BLANK]], blank)
         self.blanks[:, units == WILDCARD] = anything
         scores[:, [BLANK]] = blank
-        self.units = scores.take(evidence.units.searchsorted(units), axis=1)
+        self.units = scores.take(frame_scores.units.searchsorted(units), axis=1)
         is_inner = np.ones(len(units), np.float32)
         is_inner[self.lasts] = 0
-        self.blanks -= WAITING * _column(evidence.seconds) * is_inner
+        self.blanks -= WAITING * _column(frame_scores.seconds) * is_inner
         self.gaps = anything.repeat(len(self.lasts), axis=1)
         self.units[0] = self.units[:, 0] = self.gaps[0] = self.blanks[0] = -np.inf
         self.blanks[0, 0] = 0

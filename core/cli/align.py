@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from motet.core.alignment.aligner import Alignment
+from motet.core.alignment.aligner import ForcedAlignment
 from motet.core.cli.inputs import Inputs, add_model_options, open_model, refuse_data
 from motet.core.cli.terminal import printable, warn
 from motet.core.data.manifests.annotations.formats import is_annotation, parse
@@ -16,9 +16,10 @@ from motet.core.data.manifests.encoding import read_bytes, to_utf8
 from motet.core.inference import formats
 from motet.core.metrics.alignment import counted
 from motet.utils.errors import InputError
-from motet.utils.outputs import check_text_output, text_output
+from motet.utils.files import is_stream
+from motet.utils.outputs import WrittenFiles, check_text_output, text_output
 
-FORMATS: dict[str, Callable[[str, Alignment], str]] = {
+FORMATS: dict[str, Callable[[str, ForcedAlignment], str]] = {
     "ctm": lambda name, found: formats.as_ctm(name, found.transcript()),
     "json": lambda name, found: f"[\n{formats.as_json(name, found.transcript())}\n]\n",
     "text": lambda name, found: formats.as_text(name, found.spoken()),
@@ -52,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
     if output:
         check_text_output(output, [args.text, *inputs.paths_read(args.model)])
         refuse_data(output)
+        _refuse_annotation(output)
     [item] = inputs.items
     found = open_model(args, "align")._alignment(item.audio, text)
     with text_output(output) if output else nullcontext(sys.stdout) as file:
@@ -69,6 +71,16 @@ def run(args: argparse.Namespace) -> int:
             f"from {start:.1f} to {end:.1f} s."
         )
     return 0
+
+
+def _refuse_annotation(output: Path) -> None:
+    if not output.is_file() or is_stream(output) or output in WrittenFiles(output.parent):
+        return
+    if is_annotation(output, to_utf8(read_bytes(output), output)):
+        raise InputError(
+            f"{output} is already there, and Motet didn't write it or it was changed since. "
+            "Choose another --output."
+        )
 
 
 def _read_text(path: Path) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from motet.core.cli.inputs import add_model_options
-from motet.core.cli.listening import PAGE, WORST, Listener
+from motet.core.cli.mismatches import PAGE, WORST, MismatchRanker
 from motet.core.cli.terminal import print_json, printable, table
 from motet.core.data.inspection import Inspection, Problem, overlaps
 from motet.core.data.manifests.durations import audio_columns
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", help="a recognizer: rank the utterances by how badly their text fits the audio")
     add("--worst", metavar="N", type=int, help=f"how many of them to show ({WORST})")
     add("--report", metavar="FILE", type=Path, help=f"the page that plays those ({PAGE})")
+    add("--language", metavar="CODE", help="for Whisper; detected by default")
     add_model_options(parser)
 
 
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--jobs is a count, from 1.")
     if not args.model and (args.report or args.worst is not None):
         raise InputError("--worst and --report need --model.")
-    listener = Listener(args) if args.model else None
+    ranker = MismatchRanker(args) if args.model else None
     splits: list[Inspection] = []
     problems: list[Problem] = []
     for path in [locate(source) for source in args.sources]:
@@ -64,20 +65,20 @@ def run(args: argparse.Namespace) -> int:
             problems += _lack_of_targets(splits[-1])
         problems += splits[-1].problems
     problems += overlaps(splits)
-    if listener:
-        problems += listener.listen(splits)
+    if ranker:
+        problems += ranker.rank(splits)
 
     if args.json:
         sources = [{"file": split.raw.name, **_figures([split])} for split in splits]
         listed = [asdict(problem) for problem in problems]
-        ranking = {"mismatches": [each._asdict() for each in listener.ranked]} if listener else {}
+        ranking = {"mismatches": [each._asdict() for each in ranker.ranked]} if ranker else {}
         print_json({**_figures(splits), "sources": sources, "problems": listed, **ranking})
     else:
         units = {split.raw.name: split.raw.unit for split in splits}
         for split in splits:
             print(_summary(split), end="\n\n")
-        if listener and listener.ranked:
-            print(listener.summary(), end="\n\n")
+        if ranker and ranker.ranked:
+            print(ranker.summary(), end="\n\n")
         for problem in problems:
             print(_line(problem, units))
         print(_verdict(problems, splits))

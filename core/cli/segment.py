@@ -5,19 +5,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from motet.core.cli.inputs import add_model_options, open_model
 from motet.core.cli.terminal import printable, table, warn
 from motet.core.data import audio_info, write_manifest
+from motet.core.data.manifests.annotations.options import spans_by_default
 from motet.core.data.manifests.forms import files_behind, locate
 from motet.core.data.manifests.write import FORMATS, format_of
 from motet.core.evaluation.mismatch import MAX_MISMATCH
 from motet.core.inference.ctc import CTCRecognizer
+from motet.core.inference.recognizer import Recognizer
 from motet.core.metrics.alignment import counted
-from motet.core.segmenting.by_text import MISMATCHED, UNSPOKEN, Loss
+from motet.core.segmenting.by_text import MISMATCHED, UNSPOKEN, LeftOut
 from motet.core.segmenting.cuts import Lengths
 from motet.core.segmenting.segmenter import MODEL_LABELLED, Segmenter
 from motet.core.segmenting.sources import Row, Source, read_sources
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", type=Path, help="a recording, a folder or a manifest")
     add("out", metavar="OUT", type=Path, help="the manifest to write, such as utterances.csv")
-    add("--model", help="a CTC model that aligns the text, or any recognizer to write what lacks")
+    add("--model", help="a CTC model to align text; without text, any recognizer to transcribe")
     add("--min_seconds", metavar="S", type=float, default=1.0, help="of an utterance (1)")
     add("--max_seconds", metavar="S", type=float, default=20.0, help="of an utterance (20)")
     add(
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         type=float,
         default=MAX_MISMATCH,
-        help=f"leave out text of which the model hears more letters otherwise ({MAX_MISMATCH})",
+        help=f"leave out text whose character error rate is higher ({MAX_MISMATCH})",
     )
     add("--ignore_text", action="store_true", help="cut as if the recordings had no text")
     add("--data_root", type=Path, help="where a manifest's audio paths start")
@@ -56,17 +57,18 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--max_seconds is at least 1, and --min_seconds from 0 to under that.")
     if not 0 <= args.max_mismatch <= 1:
         raise InputError("--max_mismatch is a share from 0 to 1, such as 0.3.")
-    sources = read_sources(args.source, args.data_root)
+    with spans_by_default(not args.ignore_text):
+        sources = read_sources(args.source, args.data_root)
     if args.ignore_text:
         sources = [source.without_text() for source in sources]
     _check_output(args)
     lengths = Lengths(args.min_seconds, args.max_seconds)
     segmenter = Segmenter(_model_for(sources, args), lengths, args.max_mismatch)
-    if not all(source.turns for source in sources):
+    if not all(source.turns or source.fault for source in sources):
         _ = segmenter.detector  # If it is missing, say so before the long work.
 
     rows: list[Row] = []
-    losses: list[tuple[str, Loss]] = []
+    left_out: list[tuple[str, LeftOut]] = []
     durations = []
     for source in tqdm(sources, unit="recording", leave=False, disable=None):
         try:
@@ -77,14 +79,14 @@ def run(args: argparse.Namespace) -> int:
             continue
         durations.append(duration)
         rows += own
-        losses += [(source.id, loss) for loss in lost]
+        left_out += [(source.id, part) for part in lost]
         if not own:
             warn(f"{source.id} gave no utterance.")
-    if reused := segmenter.store.reused:
+    if reused := segmenter.cache.reused:
         warn(f"took {counted(reused, 'recording')} from an earlier run.")
     if rows:
         _write(args.out, rows, args.force)
-    print("\n".join(_summary(args.out, rows, losses, durations)))
+    print("\n".join(_summary(args.out, rows, left_out, durations)))
     return int(not rows or len(durations) < len(sources))
 
 
@@ -100,8 +102,8 @@ def _check_output(args: argparse.Namespace) -> None:
         )
 
 
-def _model_for(sources: list[Source], args: argparse.Namespace) -> Any:
-    model = open_model(args, "transcribe") if args.model else None
+def _model_for(sources: list[Source], args: argparse.Namespace) -> Recognizer | None:
+    model: Recognizer | None = open_model(args, "transcribe") if args.model else None
     if any(source.turns for source in sources) and not isinstance(model, CTCRecognizer):
         raise InputError(
             f"{args.source} has text, and aligning it needs a CTC model of its language, as in "
@@ -117,7 +119,7 @@ def _write(out: Path, rows: list[Row], force: bool) -> None:
 
 
 def _summary(
-    out: Path, rows: list[Row], losses: list[tuple[str, Loss]], durations: list[float]
+    out: Path, rows: list[Row], left_out: list[tuple[str, LeftOut]], durations: list[float]
 ) -> Iterator[str]:
     kept = sum(row["duration"] for row in rows)
     yield printable(
@@ -127,17 +129,17 @@ def _summary(
     if labelled := sum(row.get("text_source") == MODEL_LABELLED for row in rows):
         yield f"{MODEL_LABELLED.capitalize()}, and so marked: {counted(labelled, 'transcript')}."
     by_reason = defaultdict(list)
-    for name, loss in losses:
-        by_reason[loss.reason].append((name, loss))
+    for name, part in left_out:
+        by_reason[part.reason].append((name, part))
     lines = [("left out", "time", "words", "such as")]
     for reason, found in by_reason.items():
         name, largest = max(found, key=lambda each: each[1].end - each[1].start)
         seconds = "-" if reason == UNSPOKEN else _clock(sum(x.end - x.start for _, x in found))
-        words = f"{sum(loss.words for _, loss in found) or '-'}"
+        words = f"{sum(part.words for _, part in found) or '-'}"
         lines.append((reason, seconds, words, f"{name} at {_clock(largest.start)}"))
-    if losses:
+    if left_out:
         yield table(lines)
-    if sum(loss.end - loss.start for _, loss in by_reason[MISMATCHED]) > MOST_MISMATCHED * kept:
+    if sum(part.end - part.start for _, part in by_reason[MISMATCHED]) > MOST_MISMATCHED * kept:
         yield "If the text is right and the model weak on this speech, raise --max_mismatch."
 
 

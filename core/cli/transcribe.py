@@ -84,7 +84,7 @@ def _transcribe(args: argparse.Namespace, inputs: Inputs) -> Iterator[tuple[str,
     model = open_model(args, "transcribe")
     if args.vad:
         from motet.core.segmenting.detector import Detector
-        from motet.core.segmenting.segmenter import transcribe_speech
+        from motet.core.segmenting.speech_only import transcribe_speech
 
         return inputs.paired_with(transcribe_speech(model, Detector(), inputs.audios))
     return inputs.paired_with(model.transcribe_each(inputs.audios))

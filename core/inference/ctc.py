@@ -6,7 +6,7 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from motet.core.alignment.aligner import Alignment, align
+from motet.core.alignment.aligner import ForcedAlignment, align
 from motet.core.alignment.emissions import Emissions, Frames, Spool
 from motet.core.alignment.spelling import Speller
 from motet.core.data import PaddedBatch
@@ -57,7 +57,9 @@ class CTCRecognizer(Recognizer):
     def _stream_search(self) -> StreamSearch:
         return _LogitSearch(self.tokenizer.blank_id, self.hotwords)
 
-    def _alignment(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
+    def _alignment(
+        self, audio: Audio, text: str, sample_rate: int | None = None
+    ) -> ForcedAlignment:
         if not isinstance(text, str):
             raise InputError(f"The text to align is a str, not {type(text).__name__}.")
         speller = Speller(self.tokenizer)

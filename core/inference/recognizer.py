@@ -10,7 +10,7 @@ from typing import Any, ClassVar, overload
 import torch
 from torch import Tensor, nn
 
-from motet.core.alignment.aligner import Alignment
+from motet.core.alignment.aligner import ForcedAlignment
 from motet.core.data import DynamicItemDataset
 from motet.core.decoding.hotwords import DEFAULT_WEIGHT, Hotwords
 from motet.core.decoding.stream_search import StreamSearch
@@ -156,7 +156,9 @@ class Recognizer(Model):
     def _stream_search(self) -> StreamSearch:
         raise InputError(f"A '{self.task}' model can't stream. CTC models and transducers can.")
 
-    def _alignment(self, audio: Audio, text: str, sample_rate: int | None = None) -> Alignment:
+    def _alignment(
+        self, audio: Audio, text: str, sample_rate: int | None = None
+    ) -> ForcedAlignment:
         raise InputError(f"Aligning needs a CTC model, but this model's task is {self.task}.")
 
     def _is_long(self, audio: Audio, sample_rate: int) -> bool:

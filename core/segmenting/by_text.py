@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from motet.core.alignment.aligner import AlignedWord, Alignment, transcript_of
-from motet.core.segmenting.cuts import Lengths, Sound, cut
+from motet.core.alignment.aligner import AlignedWord, ForcedAlignment, transcript_of
+from motet.core.segmenting.cuts import SAFE_PAUSE_SECONDS, Lengths, Sound, cut
 
 
 class Utterance(NamedTuple):
@@ -15,7 +15,7 @@ class Utterance(NamedTuple):
     mismatch: float
 
 
-class Loss(NamedTuple):
+class LeftOut(NamedTuple):
     """What was left out, from `start` to `end`. Unspoken text has no length."""
 
     reason: str
@@ -37,29 +37,32 @@ class _Spoken(NamedTuple):
 
 
 def utterances_of(
-    alignment: Alignment, speakers: Sequence[str | None], lengths: Lengths, max_mismatch: float
-) -> tuple[list[Utterance], list[Loss]]:
+    alignment: ForcedAlignment,
+    speakers: Sequence[str | None],
+    lengths: Lengths,
+    max_mismatch: float,
+) -> tuple[list[Utterance], list[LeftOut]]:
     """`speakers` has each word's. A sentence, and then an utterance, may fit too badly to keep."""
     omitted = [_Spoken(Sound(*span, is_wanted=False), []) for span in alignment.omitted]
     spoken = sorted([*_spoken(alignment.words, speakers), *omitted], key=lambda each: each.sound)
-    losses = [Loss(OMITTED, *span) for span in alignment.omitted]
-    losses += [Loss(UNSPOKEN, w.start, w.end, 1) for w in alignment.words if w.is_unspoken]
+    left_out = [LeftOut(OMITTED, *span) for span in alignment.omitted]
+    left_out += [LeftOut(UNSPOKEN, w.start, w.end, 1) for w in alignment.words if w.is_unspoken]
     sounds = [each.sound for each in spoken]
     for sentence in _sentences(spoken):
         if _mismatch(spoken[sentence]) > max_mismatch:
             sounds[sentence] = [sound._replace(is_wanted=False) for sound in sounds[sentence]]
-            losses.append(_loss(MISMATCHED, spoken[sentence]))
+            left_out.append(_left_out(MISMATCHED, spoken[sentence]))
     utterances = []
     for piece in cut(sounds, alignment.duration, lengths, may_lose=True):
         own = spoken[piece.sounds]
         sounds[piece.sounds] = [each.sound._replace(is_wanted=False) for each in own]
         if (mismatch := _mismatch(own)) > max_mismatch:
-            losses.append(_loss(MISMATCHED, own))
+            left_out.append(_left_out(MISMATCHED, own))
         else:
             text = str(transcript_of([word for each in own for word in each.words]))
             utterances.append(Utterance(piece.start, piece.end, text, own[0].speaker, mismatch))
     rest = (each for each, sound in zip(spoken, sounds, strict=True) if sound.is_wanted)
-    return utterances, losses + [_loss(UNCUT, [each]) for each in rest]
+    return utterances, left_out + [_left_out(UNCUT, [each]) for each in rest]
 
 
 def _spoken(words: Sequence[AlignedWord], speakers: Sequence[str | None]) -> list[_Spoken]:
@@ -84,20 +87,26 @@ def _spoken(words: Sequence[AlignedWord], speakers: Sequence[str | None]) -> lis
 
 
 def _sentences(spoken: Sequence[_Spoken]) -> Iterator[slice]:
-    """The sentences, or their parts between what the alignment passed over."""
+    """The sentences, or their parts between what the alignment passed over.
+
+    A full stop with no pause after it, as in "Mr. Smith", ends none.
+    """
     first = 0
     for stop, (sound, words, _) in enumerate(spoken, start=1):
         is_followed = stop < len(spoken) and spoken[stop].words
-        if sound.ends_sentence or sound.is_final or not (words and is_followed):
+        has_pause = is_followed and spoken[stop].sound.start - sound.end >= SAFE_PAUSE_SECONDS
+        if (sound.ends_sentence and has_pause) or sound.is_final or not (words and is_followed):
             yield slice(first, stop)
             first = stop
 
 
 def _mismatch(spoken: Sequence[_Spoken]) -> float:
+    """Nothing vouches for a text that has no letters to compare, such as a page's number."""
     words = [word for each in spoken for word in each.words]
-    return sum(word.errors for word in words) / max(sum(word.letters for word in words), 1)
+    letters = sum(word.letters for word in words)
+    return sum(word.errors for word in words) / letters if letters else float(bool(words))
 
 
-def _loss(reason: str, spoken: Sequence[_Spoken]) -> Loss:
+def _left_out(reason: str, spoken: Sequence[_Spoken]) -> LeftOut:
     words = sum(len(each.words) for each in spoken)
-    return Loss(reason, spoken[0].sound.start, spoken[-1].sound.end, words)
+    return LeftOut(reason, spoken[0].sound.start, spoken[-1].sound.end, words)

@@ -5,16 +5,16 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
-from motet.core.alignment.aligner import AlignedWord, Alignment
+from motet.core.alignment.aligner import AlignedWord, ForcedAlignment
 from motet.core.data.audio import audio_info
 from motet.core.data.segment import Segment
+from motet.core.inference.recognizer import Recognizer
 from motet.core.inference.transcript import Transcript
-from motet.core.segmenting.by_text import UNCUT, Loss, utterances_of
+from motet.core.segmenting.by_text import UNCUT, LeftOut, utterances_of
+from motet.core.segmenting.cache import ResultCache
 from motet.core.segmenting.cuts import Lengths, Piece
 from motet.core.segmenting.detector import Detector
 from motet.core.segmenting.sources import Row, Source
-from motet.core.segmenting.store import Store
-from motet.utils.errors import InputError
 
 ALIGNED, MODEL_LABELLED = "aligned", "model-labelled"
 WORDLESS = "speech in which the model heard no words"
@@ -23,81 +23,63 @@ WORDLESS = "speech in which the model heard no words"
 class Segmenter:
     """`model` is a recognizer, or None if no source has text and none is wanted."""
 
-    def __init__(self, model: Any, lengths: Lengths, max_mismatch: float) -> None:
+    def __init__(self, model: Recognizer | None, lengths: Lengths, max_mismatch: float) -> None:
         self.model, self.lengths, self.max_mismatch = model, lengths, max_mismatch
-        self.store = Store(model)
+        self.cache = ResultCache(model)
 
     @cached_property
     def detector(self) -> Detector:
         return Detector()
 
-    def segment(self, source: Source) -> tuple[list[Row], list[Loss]]:
-        return self._by_text(source) if source.turns else self._by_detector(source)
+    def segment(self, source: Source) -> tuple[list[Row], list[LeftOut]]:
+        if source.fault:
+            raise source.fault
+        if source.turns and self.model:
+            return self._by_text(source, self.model)
+        return self._by_detector(source)
 
-    def _by_text(self, source: Source) -> tuple[list[Row], list[Loss]]:
-        words, omitted, duration = self.store.result(
-            source.audio, source.text, lambda: self.model._alignment(source.audio, source.text)
+    def _by_text(self, source: Source, model: Recognizer) -> tuple[list[Row], list[LeftOut]]:
+        words, omitted, duration = self.cache.result(
+            source.audio, source.text, lambda: model._alignment(source.audio, source.text)
         )
-        alignment = Alignment([AlignedWord(*word) for word in words], omitted, duration)
+        alignment = ForcedAlignment([AlignedWord(*word) for word in words], omitted, duration)
         speakers = list(_speakers(alignment.words, source))
-        utterances, losses = utterances_of(alignment, speakers, self.lengths, self.max_mismatch)
+        utterances, left_out = utterances_of(alignment, speakers, self.lengths, self.max_mismatch)
         rows = [
             _row(source, start, end)
             | {
                 "text": text,
                 "speaker": speaker,
-                "text_source": ALIGNED,
+                "text_source": source.columns.get("text_source", ALIGNED),
                 "mismatch": round(misfit, 3),
             }
             for start, end, text, speaker, misfit in utterances
         ]
-        return rows, losses
+        return rows, left_out
 
-    def _by_detector(self, source: Source) -> tuple[list[Row], list[Loss]]:
-        def find() -> tuple[list[tuple[float, float, str | None]], list[Loss]]:
+    def _by_detector(self, source: Source) -> tuple[list[Row], list[LeftOut]]:
+        def find() -> tuple[Sequence[tuple[float, float, str | None]], list[LeftOut]]:
             pieces, lost = self.detector.utterances(source.audio, self.lengths)
-            texts = _texts(self.model, source.audio, pieces) if self.model else [None] * len(pieces)
+            texts = (
+                transcribe_pieces(self.model, source.audio, pieces)
+                if self.model
+                else [None] * len(pieces)
+            )
             spans = [(p.start, p.end, text) for p, text in zip(pieces, texts, strict=True)]
-            return spans, [Loss(UNCUT, sound.start, sound.end) for sound in lost]
+            return spans, [LeftOut(UNCUT, sound.start, sound.end) for sound in lost]
 
-        spans, lost = self.store.result(source.audio, self.lengths, find)
+        spans, lost = self.cache.result(source.audio, self.lengths, find)
         rows = [
             _row(source, start, end)
             | ({"text": text, "text_source": MODEL_LABELLED} if text else {})
             for start, end, text in spans
             if text != ""
         ]
-        wordless = [Loss(WORDLESS, start, end) for start, end, text in spans if text == ""]
-        return rows, [*(Loss(*loss) for loss in lost), *wordless]
+        wordless = [LeftOut(WORDLESS, start, end) for start, end, text in spans if text == ""]
+        return rows, [*(LeftOut(*part) for part in lost), *wordless]
 
 
-def transcribe_speech(
-    model: Any, detector: Detector, audios: Sequence[Any]
-) -> Iterator[Transcript | InputError]:
-    """As `transcribe_each`, but the model hears only where the detector finds speech."""
-    model._check_limits()
-    for audio in audios:
-        try:
-            yield _transcribed(model, detector, audio)
-        except InputError as error:
-            yield error
-
-
-def _transcribed(model: Any, detector: Detector, audio: Any) -> Transcript:
-    pieces, _ = detector.utterances(audio, Lengths(0, model.chunk_seconds))
-    texts = _texts(model, audio, pieces)
-    whole = Transcript(" ".join(filter(None, texts)))
-    whole.words = [
-        word._replace(
-            start=round(piece.start + word.start, 3), end=round(piece.start + word.end, 3)
-        )
-        for piece, text in zip(pieces, texts, strict=True)
-        for word in text.words
-    ]
-    return whole
-
-
-def _texts(model: Any, audio: Any, pieces: Sequence[Piece]) -> list[Any]:
+def transcribe_pieces(model: Recognizer, audio: Any, pieces: Sequence[Piece]) -> list[Transcript]:
     return model.transcribe([_part(audio, piece.start, piece.end) for piece in pieces])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from motet.core.data import tables
-from motet.core.data.manifests.annotations.read import UNIT, read_beside
+from motet.core.data.manifests.annotations.read import UNIT, is_declined, read_beside
 from motet.core.data.manifests.kaldi import read_pairs
 from motet.core.data.manifests.names import split_named
 from motet.core.data.manifests.raw import Raw
@@ -54,6 +54,7 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
     texts, unused = find_transcripts(root, audio, others)
     spans = read_beside(root, audio, others, has_text=bool(texts or listed))
     if not spans:
+        unused = [path for path in unused if not is_declined(path)]
         warn_of_unused(root, [path for path in audio if path not in texts], unused)
     shown = ", ".join(path.name for path in sheets[:5])
     advice = f" To read a manifest, name it: {shown}." if sheets else ""
@@ -77,6 +78,11 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
     table = _with_folder_names(root, table, folders)
     table = _with_listed_splits(root, table) if has_lists else table
     return Raw(table, root, unit=UNIT if spans else "file")
+
+
+def files_in(root: Path) -> list[Path]:
+    """At any depth, without the hidden."""
+    return [folder / name for folder, names in _walk(root, set()) for name in names]
 
 
 def with_split_folders(raw: Raw, root: Path, files: list[str]) -> Raw:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
@@ -40,9 +40,7 @@ def find_transcripts(
 ) -> tuple[dict[Path, str], list[Path]]:
     """Each recording's text among the `others`, the files that aren't audio, and the unused."""
     texts = _from_librispeech(audio, [path for path in others if path.name.endswith(".trans.txt")])
-    files = _files_beside(audio, others)
-    if lacking := [path for path in audio if path not in files and path not in texts]:
-        files |= _files_in_text_folders(root, lacking, others)
+    files = transcript_files(root, audio, others, known=texts)
     texts |= {path: _read_transcript(file, path) for path, file in files.items()}
     used = set(files.values())
     unused = [path for path in others if path not in used and not path.name.endswith(".trans.txt")]
@@ -58,6 +56,16 @@ def find_transcripts(
         texts = listed | texts
         unused = [path for path in unused if path not in used]
     return texts, unused
+
+
+def transcript_files(
+    root: Path, audio: list[Path], others: list[Path], known: Container[Path] = ()
+) -> dict[Path, Path]:
+    """Each recording's own file of text. For the `known`, only one beside them counts."""
+    files = _files_beside(audio, others)
+    if lacking := [path for path in audio if path not in files and path not in known]:
+        files |= _files_in_text_folders(root, lacking, others)
+    return files
 
 
 def _from_librispeech(audio: list[Path], lists: list[Path]) -> dict[Path, str]:

@@ -153,6 +153,14 @@ def test_annotations_hold_what_was_spoken_and_serve_as_text(motet, exported, tal
     assert again == (0, 'talk "Do ré." Mi — fa!\n', "")
 
 
+def test_only_an_annotation_that_motet_wrote_is_replaced(motet, exported, talk):
+    command = "align", exported, "talk.wav", "talk.txt", "-o", "talk.TextGrid"
+    assert motet(*command)[0] == motet(*command)[0] == 0
+    edited = Path("talk.TextGrid").read_text().replace("fa!", "fa?")
+    Path("talk.TextGrid").write_text(edited, encoding="utf-16")
+    assert motet(*command)[0] == 2 and Path("talk.TextGrid").read_text("utf-16") == edited
+
+
 def test_the_command_names_a_bad_input(motet, exported, talk):
     Path("empty.txt").touch()
     soundfile.write("other.wav", say("do")[0], 16000)

@@ -17,10 +17,10 @@ def test_without_gaps_and_limits_the_path_is_ctcs_own(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     log_probs = torch.tensor(rng.normal(0, 3, (40, 5)), dtype=torch.float32).log_softmax(1)
     units = rng.integers(2, 5, 9)
-    script = viterbi.Script(units, np.array([0, 2, 3, 7, 9]), np.ones(5, bool))
+    targets = viterbi.Targets(units, np.array([0, 2, 3, 7, 9]), np.ones(5, bool))
     scores = torch.cat([log_probs, log_probs.amax(1, keepdim=True)], 1).numpy()
     path = viterbi.best_path(
-        script, viterbi.Evidence(scores, np.arange(5), np.ones(40), np.zeros(40))
+        targets, viterbi.FrameScores(scores, np.arange(5), np.ones(40), np.zeros(40))
     )
     expected, _ = forced_align(log_probs[None], torch.tensor(units)[None])
     assert np.where(path % 2, 0, units[path // 2]).tolist() == expected[0].tolist()

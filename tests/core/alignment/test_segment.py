@@ -13,7 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from motet.core.data import read_audio, read_manifest, write_manifest
+from motet.core.decoding import BeamSearch
 from motet.core.segmenting import detector
+from motet.core.segmenting.cache import ResultCache
 from motet.core.segmenting.cuts import Lengths, Sound, cut
 from motet.templates import demo
 from tests.core.inference.tones import PITCH, say
@@ -94,6 +96,77 @@ def test_subtitles_are_timed_anew_and_cut_where_the_speaker_changes(segment, mod
     assert {row["speaker"] for row in rows[:-1]} == {"Ann"}
     assert " ".join(row["text"] for row in rows[:-1]) == " ".join(SENTENCES[:2])
     assert_true_to_their_audio(rows, model)
+
+
+@pytest.mark.parametrize("stray", ["\n12\n", "\n♪\n", " 5.\n"])
+def test_a_number_or_a_note_does_not_pass_for_the_speech_that_the_text_omits(segment, model, stray):
+    record("talks/ann/a.wav", [SENTENCES[0], " ".join(SENTENCES[1:4]), SENTENCES[4]])
+    Path("talks/ann/a.txt").write_text(f"{SENTENCES[0]}{stray}{SENTENCES[4]}")
+    assert "left out" in segment()[1]
+    rows = rows_in()
+    assert SENTENCES[4] in rows[-1]["text"]
+    for row in rows:
+        assert len(model.transcribe(row["wav"]).split()) <= len(row["text"].split()) + 1
+        assert any(map(str.isalpha, row["text"]))
+
+
+def test_an_abbreviation_is_judged_with_its_sentence(segment):
+    record("talks/ann/a.wav", [f"do re mi {SENTENCES[0]}", SENTENCES[1]])
+    Path("talks/ann/a.txt").write_text(f"Do-mi. {WRITTEN[0]} {WRITTEN[1]}")
+    assert segment()[0] == 0
+    assert [row["text"] for row in rows_in()] == [f"Do-mi. {WRITTEN[0]}", WRITTEN[1]]
+
+
+def subtitle(path, text):
+    Path(path).write_text(f"1\n00:00:00,000 --> 00:00:02,000\n{text}\n")
+
+
+def test_each_recording_of_a_folder_is_read_in_its_own_way(segment, caplog):
+    record("talks/ann/a.flac", SENTENCES[:4])
+    for name in "b.wav", "c.wav", "d.wav":
+        record(f"talks/ann/{name}", SENTENCES[4:5])
+    subtitle("talks/ann/b.srt", WRITTEN[4])
+    subtitle("talks/ann/c.srt", "do\n\nre")
+    status, out, err = segment()
+    assert status == 1 and "in 3 recordings" in out and "c.srt" in err and not caplog.text
+    aligned = [row for row in rows_in() if row["text_source"] == "aligned"]
+    assert [row["text"] for row in aligned] == WRITTEN[:5]
+    status, out, _ = segment("talks", "--ignore_text")
+    assert "in 4 recordings" in out
+
+
+@pytest.mark.parametrize("source", ["talks", "talks/ann/a.wav"])
+def test_spans_from_prefers_the_annotation_to_the_transcript(segment, source):
+    subtitle("talks/ann/a.srt", WRITTEN[1])
+    segment(source, "--spans_from", "srt")
+    assert [row["text"] for row in rows_in()] == WRITTEN[1:2]
+
+
+def test_a_transcript_in_a_folder_of_its_own_keeps_its_lines(segment):
+    Path("talks/ann/a.txt").unlink()
+    Path("talks/text").mkdir()
+    Path("talks/text/a.txt").write_text("\n".join(SENTENCES[:4]))
+    segment()
+    assert [row["text"] for row in rows_in()] == SENTENCES[:4]
+
+
+def test_a_models_text_stays_marked_when_it_is_cut_again(segment):
+    marks = {"text_source": "model-labelled", "language": "tones"}
+    write_manifest("in.jsonl", [{"id": "x", "wav": "talks/ann/a.wav", "text": WRITTEN[0], **marks}])
+    segment("in.jsonl")
+    assert rows_in()[0].items() >= marks.items()
+
+
+def test_another_decoder_or_word_list_is_not_served_from_the_cache(segment, model):
+    def reused(**settings):
+        model.assets = {**model.assets, "decoder": BeamSearch(words="words.txt", **settings)}
+        (cache := ResultCache(model)).result("talks/ann/a.wav", None, list)
+        return cache.reused
+
+    Path("words.txt").write_text("do")
+    assert [reused(), reused(), reused(beam_size=3)] == [0, 1, 0]
+    Path("words.txt").write_text("do\nre")
+    assert not reused()
 
 
 def test_a_manifests_segment_of_one_channel_is_cut_in_its_files_time(segment, model):

@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -66,7 +67,7 @@ def read_beside(
     ending = _ending()
     if ending == NO_SPANS or (has_text and not ending):
         return None
-    candidates = [p for p in others if suffix_of(p) in FORMATS and bare_name(p).endswith(ending)]
+    candidates = _candidates(others, ending)
     recordings = Recordings(audio if candidates else ())
     files, claims = _read_all(candidates, recordings, ending)
     if not claims or (not ending and 2 * len(claims) < len(recordings.all)):
@@ -76,10 +77,32 @@ def read_beside(
     sources = {recording: _best(recording, claims[recording]) for recording in claims}
     # Rows without text would be trained as silence beside those that have it.
     sources = {k: v for k, v in sources.items() if suffix_of(v[0]) != ".rttm"} or sources
-    used = {file: _sound(files[file]) for file, _ in sources.values()}
+    used = {file: _or_raise(files[file]) for file, _ in sources.values()}
     unused = [file for file in files if file not in used]
     _warn_of_rest(root, [path for path in recordings.all if path not in sources], unused)
     return table_of_spans(root, sources, used)
+
+
+def read_annotated(
+    root: Path, audio: list[Path], others: list[Path]
+) -> tuple[list[dict[str, Any]], dict[Path, InputError]]:
+    """The spans of whichever recordings have annotations, and the faults of the bad ones."""
+    if (ending := _ending()) == NO_SPANS or not audio:
+        return [], {}
+    files, claims = _read_all(_candidates(others, ending), Recordings(audio), ending)
+    sources, used, faults = {}, {}, {}
+    for recording, own in claims.items():
+        try:
+            file, name = _best(recording, own)
+            used[file], sources[recording] = _or_raise(files[file]), (file, name)
+        except InputError as error:
+            faults[recording] = error
+    return table_of_spans(root, sources, used).to_pylist() if sources else [], faults
+
+
+def is_declined(file: Path) -> bool:
+    """Whether this is an annotation by its name, and recordings are wanted whole."""
+    return _ending() == NO_SPANS and suffix_of(file) in FORMATS.keys() - {".txt"}
 
 
 def ending_beside(audio: Path) -> str | None:
@@ -93,6 +116,10 @@ def ending_beside(audio: Path) -> str | None:
 
 def _ending() -> str:
     return (current_options().spans_from or "").lower().lstrip("*")
+
+
+def _candidates(files: list[Path], ending: str) -> list[Path]:
+    return [f for f in files if suffix_of(f) in FORMATS and bare_name(f).endswith(ending)]
 
 
 def _read_all(
@@ -126,7 +153,7 @@ def _read_all(
     return files, claims
 
 
-def _sound(annotation: Annotation | InputError) -> Annotation:
+def _or_raise(annotation: Annotation | InputError) -> Annotation:
     if isinstance(annotation, InputError):
         raise annotation
     return annotation

@@ -11,32 +11,32 @@ import torch
 
 from motet.core.data.segment import Segment
 from motet.core.data.sources import source_of
+from motet.core.inference.recognizer import Recognizer
 from motet.utils.files import write_text
 from motet.utils.outputs import cache_folder
 
-PACKAGES = ("alignment", "inference", "segmenting")
 
+class ResultCache:
+    """A result holds while the audio's file, the key, the model and Motet are unchanged."""
 
-class Store:
-    """A result holds while the audio's file, the question, the model and Motet are unchanged."""
-
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Recognizer | None) -> None:
         self.reused = 0
         self._digest = hashlib.sha256()
-        for package in PACKAGES:
-            for path in sorted((Path(__file__).parents[1] / package).glob("*.py")):
-                self._digest.update(path.read_bytes())
+        for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+            self._digest.update(path.read_bytes())
         if model:
             tokens = getattr(model.tokenizer, "fingerprint", None)
-            settings = tokens, model.settings, model.chunk_seconds, sorted(model.assets)
-            self._digest.update(ascii(settings).encode())
+            decoder = _settings_of(model.assets.get("decoder"))
+            self._digest.update(
+                ascii([tokens, decoder, model.settings, model.chunk_seconds]).encode()
+            )
             for weights in model.modules.state_dict().values():
                 self._digest.update(weights.cpu().flatten().view(torch.uint8).numpy().data)
 
-    def result(self, audio: Any, question: object, compute: Callable[[], Any]) -> Any:
+    def result(self, audio: Any, key: object, compute: Callable[[], Any]) -> Any:
         """What `compute` gives, as it reads back from JSON."""
-        segment, digest = Segment.of(audio), self._digest.copy()
-        digest.update(ascii([segment, source_of(segment).version(), question]).encode())
+        digest = self._digest.copy()
+        digest.update(ascii([_version_of(audio), key]).encode())
         path = cache_folder() / "segments" / f"{digest.hexdigest()[:32]}.json"
         with suppress(OSError, ValueError):
             result = json.loads(path.read_text())
@@ -46,3 +46,17 @@ class Store:
         with suppress(OSError):  # Without a cache, the work is merely done again.
             write_text(path, text)
         return json.loads(text)
+
+
+def _settings_of(decoder: object) -> dict[str, object]:
+    """Its public attributes, with the versions of the files that they name."""
+    return {
+        name: _version_of(value) if isinstance(value, Path) else value
+        for name, value in getattr(decoder, "__dict__", {}).items()
+        if not name.startswith("_")
+    }
+
+
+def _version_of(file: Any) -> object:
+    segment = Segment.of(file)
+    return segment, source_of(segment).version()

@@ -20,8 +20,8 @@ from motet.utils.outputs import WrittenFiles, check_text_output
 PAGE, WORST = Path("mismatches.html"), 20
 
 
-class Listener:
-    """It refuses bad arguments when it is made, before any long work."""
+class MismatchRanker:
+    """Transcribes rows and ranks them. It refuses bad arguments before any long work."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.page: Path = args.report or PAGE
@@ -38,15 +38,15 @@ class Listener:
         self._name, self._model = args.model, open_model(args, "transcribe")
         self.ranked: list[Mismatch] = []
 
-    def listen(self, splits: list[Inspection]) -> list[Problem]:
+    def rank(self, splits: list[Inspection]) -> list[Problem]:
         """Rank the rows, except those that have an error already, and write the page."""
-        problems = [problem for split in splits for problem in self._listen_to(split)]
+        problems = [problem for split in splits for problem in self._transcribe(split)]
         self.ranked.sort(key=lambda each: -each.mismatch)
         if self.ranked:
             self._write_page()
         return [*problems, *self._warnings()]
 
-    def _listen_to(self, split: Inspection) -> Iterator[Problem]:
+    def _transcribe(self, split: Inspection) -> Iterator[Problem]:
         name = split.raw.name
         if not {"wav", "text"} <= set(split.table.column_names):
             message = "--model compares text with audio, and it lacks one of them."
