@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from rapidfuzz.distance import Prefix
 from tqdm import tqdm
 
+from motet.core.alignment.spelling import letters_of
 from motet.core.cli.inputs import open_model
 from motet.core.cli.terminal import table
 from motet.core.data.inspection import Inspection, Problem
@@ -18,6 +20,7 @@ from motet.utils.files import is_stream
 from motet.utils.outputs import WrittenFiles, check_text_output
 
 PAGE, WORST = Path("mismatches.html"), 20
+WORDS_OF_CONTEXT = 4
 
 
 class MismatchRanker:
@@ -78,8 +81,22 @@ class MismatchRanker:
 
     def summary(self) -> str:
         lines = [
-            (f"{each.mismatch:.2f}", each.id, shorten(each.text), shorten(each.heard))
+            (f"{each.mismatch:.2f}", each.id, *_excerpts(each.text, each.heard))
             for each in self.ranked[: self.count]
+            if each.mismatch
         ]
+        if not lines:
+            return "The model heard every text as it is written."
         heading = "mismatch", "id", "text", "heard"
         return f"{table([heading, *lines])}\nListen to them: {self.page}"
+
+
+def _excerpts(*texts: str) -> list[str]:
+    """Each from shortly before the first word in which they differ.
+
+    >>> _excerpts("A b, c d e f g", "a b c d e f x")
+    ["'...c d e f g'", "'...c d e f x'"]
+    """
+    same = Prefix.similarity(*(list(map(letters_of, text.split())) for text in texts))
+    skipped = max(same - WORDS_OF_CONTEXT, 0)
+    return [shorten("..." * (skipped > 0) + " ".join(text.split()[skipped:])) for text in texts]

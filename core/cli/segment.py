@@ -13,7 +13,9 @@ from motet.core.cli.terminal import printable, table, warn
 from motet.core.data import audio_info, write_manifest
 from motet.core.data.manifests.annotations.options import spans_by_default
 from motet.core.data.manifests.forms import files_behind, locate
+from motet.core.data.manifests.raw import shorten
 from motet.core.data.manifests.write import FORMATS, format_of
+from motet.core.data.segment import Segment
 from motet.core.evaluation.mismatch import MAX_MISMATCH
 from motet.core.inference.ctc import CTCRecognizer
 from motet.core.inference.recognizer import Recognizer
@@ -81,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
         rows += own
         left_out += [(source.id, part) for part in lost]
         if not own:
-            warn(f"{source.id} gave no utterance.")
+            warn(f"{Segment.of(source.audio).file} gave no utterance.")
     if reused := segmenter.cache.reused:
         warn(f"took {counted(reused, 'recording')} from an earlier run.")
     if rows:
@@ -93,7 +95,10 @@ def run(args: argparse.Namespace) -> int:
 def _check_output(args: argparse.Namespace) -> None:
     out: Path = args.out
     if not format_of(out) or out.is_dir():
-        raise InputError(f"OUT is a manifest's name, which ends in .{', .'.join(FORMATS)}.")
+        raise InputError(
+            f"OUT is a manifest's name, which ends in .{', .'.join(FORMATS)}. A transcript needs "
+            "no argument: it is found beside its recording."
+        )
     refuse_inputs([out], [args.source, *files_behind(locate(args.source))], "OUT")
     if out.exists() and not (args.force or out in WrittenFiles(out.parent)):
         raise InputError(
@@ -136,7 +141,8 @@ def _summary(
         name, largest = max(found, key=lambda each: each[1].end - each[1].start)
         seconds = "-" if reason == UNSPOKEN else _clock(sum(x.end - x.start for _, x in found))
         words = f"{sum(part.words for _, part in found) or '-'}"
-        lines.append((reason, seconds, words, f"{name} at {_clock(largest.start)}"))
+        text = f": {shorten(str(largest.text))}" if largest.text else ""
+        lines.append((reason, seconds, words, f"{name} at {_clock(largest.start)}{text}"))
     if left_out:
         yield table(lines)
     if sum(part.end - part.start for _, part in by_reason[MISMATCHED]) > MOST_MISMATCHED * kept:

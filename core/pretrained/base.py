@@ -169,7 +169,8 @@ def _check_loading(model: nn.Module, report: Settings, folder: Path) -> None:
     lacking = sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
     for name in lacking:
         if name.endswith(MASK_EMBEDDING):
-            nn.init.uniform_(model.get_parameter(name))
+            # Every loading of a source gives the same model, so that results can be cached.
+            nn.init.uniform_(model.get_parameter(name), generator=torch.Generator().manual_seed(0))
         elif name.startswith("lm_head"):
             raise NoHeadError(
                 f"{folder} has no CTC head. Set head: false, and add an Output layer."

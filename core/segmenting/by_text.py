@@ -1,6 +1,7 @@
 """From an alignment to utterances, without what aligned badly."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from motet.core.alignment.aligner import AlignedWord, ForcedAlignment, transcript_of
@@ -22,6 +23,7 @@ class LeftOut(NamedTuple):
     start: float
     end: float
     words: int = 0
+    text: str = ""
 
 
 OMITTED, UNSPOKEN = "speech that the text omits", "text that wasn't heard"
@@ -46,7 +48,11 @@ def utterances_of(
     omitted = [_Spoken(Sound(*span, is_wanted=False), []) for span in alignment.omitted]
     spoken = sorted([*_spoken(alignment.words, speakers), *omitted], key=lambda each: each.sound)
     left_out = [LeftOut(OMITTED, *span) for span in alignment.omitted]
-    left_out += [LeftOut(UNSPOKEN, w.start, w.end, 1) for w in alignment.words if w.is_unspoken]
+    for is_unspoken, group in groupby(alignment.words, lambda word: word.is_unspoken):
+        if is_unspoken:
+            words = list(group)
+            text = transcript_of(words)
+            left_out.append(LeftOut(UNSPOKEN, words[0].start, words[0].end, len(words), text))
     sounds = [each.sound for each in spoken]
     for sentence in _sentences(spoken):
         if _mismatch(spoken[sentence]) > max_mismatch:
@@ -108,5 +114,6 @@ def _mismatch(spoken: Sequence[_Spoken]) -> float:
 
 
 def _left_out(reason: str, spoken: Sequence[_Spoken]) -> LeftOut:
-    words = sum(len(each.words) for each in spoken)
-    return LeftOut(reason, spoken[0].sound.start, spoken[-1].sound.end, words)
+    words = [word for each in spoken for word in each.words]
+    start, end = spoken[0].sound.start, spoken[-1].sound.end
+    return LeftOut(reason, start, end, len(words), transcript_of(words))

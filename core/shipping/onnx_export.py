@@ -77,6 +77,8 @@ def export_onnx(
             check.run_program(folder / PROGRAM, signals, model.sample_rate)
     write_readme(folder, model, layout, files)
     report(f"It runs in {layout.runtime}. Its outputs differ from Motet's by {difference:.3%}.")
+    if quantize:
+        report(f"For int8, up to {check.INT8_TOLERANCE:.0%} passes. Score it on your own data.")
 
 
 def _choose_layout(model: Model, graphs: Mapping[str, Graph], for_sherpa: bool) -> Layout:

@@ -18,6 +18,8 @@ COMMAND_LINE = """
 if __name__ == "__main__":
     import os, sys, soundfile, soxr
 
+    if not sys.argv[1:]:
+        sys.exit("usage: python run.py AUDIO...")
     run = load(os.path.dirname(os.path.abspath(__file__)))
     for path in sys.argv[1:]:
         samples, rate = soundfile.read(path, dtype="float32", always_2d=True)

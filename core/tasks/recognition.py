@@ -65,7 +65,10 @@ class RecognitionBrain(TaskBrain):
             try:
                 texts = dataset.column("text")
             except InputError as error:
-                raise InputError(f"The {key} set has no transcripts. {error}") from None
+                raise InputError(
+                    f"The {key} set has no transcripts. {error} If there are none, "
+                    "`motet segment --model` can write a model's."
+                ) from None
             if None in texts:
                 raise InputError(
                     f"Utterance '{dataset.id_of(texts.index(None))}' of the {key} set has no text. "

@@ -188,8 +188,8 @@ def warn_of_unused(root: Path, untranscribed: list[Path], unused: list[Path]) ->
         logger.warning(
             "%s: %d recordings have no text, and files that look like transcripts were not used: "
             "%s. If one is a manifest, name it in the folder's place. If they have times, see "
-            "--spans_from. Otherwise list the recordings in a metadata.csv with the columns file "
-            "and text.",
+            "--spans_from or `motet segment`. Otherwise list the recordings in a metadata.csv "
+            "with the columns file and text.",
             root,
             len(untranscribed),
             ", ".join(str(path.relative_to(root)) for path in found[:5])

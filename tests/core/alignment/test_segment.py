@@ -11,7 +11,9 @@ import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 
+from motet.core import load_model
 from motet.core.data import read_audio, read_manifest, write_manifest
 from motet.core.decoding import BeamSearch
 from motet.core.segmenting import detector
@@ -19,6 +21,7 @@ from motet.core.segmenting.cache import ResultCache
 from motet.core.segmenting.cuts import Lengths, Sound, cut
 from motet.templates import demo
 from tests.core.inference.tones import PITCH, say
+from tests.recipes import tiny
 
 SENTENCES = [" ".join(random.Random(seed).choices(list(PITCH), k=8)) for seed in range(6)]
 WRITTEN = [f"{text.capitalize()}." for text in SENTENCES]
@@ -77,8 +80,8 @@ def test_what_aligns_badly_is_left_out_and_counted(segment):
     assert [row["text"] for row in rows_in()] == [WRITTEN[n] for n in (0, 2, 3, 4)]
     assert [" ".join(line.split()) for line in out.splitlines()[2:5]] == [
         "speech that the text omits 0:00:02 - a at 0:00:03",
-        "text that wasn't heard - 8 a at 0:00:08",
-        "text that fits badly 0:00:02 8 a at 0:00:12",
+        f"text that wasn't heard - 8 a at 0:00:08: '{WRITTEN[5]}'",
+        f"text that fits badly 0:00:02 8 a at 0:00:12: '{texts[4]}'",
     ]
     segment("talks", "--max_mismatch", 0.5)
     assert len(rows_in()) == 5
@@ -157,6 +160,16 @@ def test_a_models_text_stays_marked_when_it_is_cut_again(segment):
     assert rows_in()[0].items() >= marks.items()
 
 
+def test_a_hub_model_that_lacks_its_mask_embedding_is_known_again(segment):
+    tiny.make_wav2vec2(Path("hub"), num_hidden_layers=1, mask_time_prob=0.05)
+    weights = load_file("hub/model.safetensors")
+    del weights["wav2vec2.masked_spec_embed"]
+    save_file(weights, "hub/model.safetensors")
+    for reused in 0, 1:
+        (cache := ResultCache(load_model("hub"))).result("talks/ann/a.wav", None, list)
+        assert cache.reused == reused
+
+
 def test_another_decoder_or_word_list_is_not_served_from_the_cache(segment, model):
     def reused(**settings):
         model.assets = {**model.assets, "decoder": BeamSearch(words="words.txt", **settings)}
@@ -211,7 +224,7 @@ def test_a_wrong_text_writes_nothing(segment):
     record("talks/ann/a.wav", ["do do do do do do"])
     Path("talks/ann/a.txt").write_text("re mi fa re mi fa")
     status, out, err = segment()
-    assert status == 1 and "a gave no utterance" in err and not Path("out.csv").exists()
+    assert status == 1 and "a.wav gave no utterance" in err and not Path("out.csv").exists()
     assert out.startswith("Nothing was written")
 
 
