@@ -93,4 +93,8 @@ def test_streams_at_different_places_are_decoded_together(tmp_path, task):
 @pytest.mark.long
 def test_ctc_with_other_features_goes_in_as_a_waveform(tmp_path):
     source = make_model(tmp_path, "ctc", FBANK + CONVOLUTIONS + OUTPUT)
-    assert_same_text(*exported(source, tmp_path / "onnx", "sherpa-onnx"))
+    model, run = exported(source, tmp_path / "onnx", "sherpa-onnx")
+    # sherpa-onnx standardizes a waveform, and Fbank's floor makes the level count a little.
+    expected = model.transcribe([(signal - signal.mean()) / signal.std() for signal in speech()])
+    assert all(expected) and expected[0] != expected[1]
+    assert [run(signal.numpy()) for signal in speech()] == expected
