@@ -16,7 +16,7 @@ label_smoothing: 0.1
 search_ctc_weight: 0.7  # CTC's share of a hypothesis's score.
 beam_size: 8
 
-epochs: 60
+epochs: 90
 lr: 0.007
 n_mels: 40
 d_model: 96
@@ -37,8 +37,7 @@ encoder: !new:motet.core.nn.ConvEncoder
     num_layers: 5
     kernel_size: 5
     dropout: 0.1
-    subsampling: 8
-    subsampling_channels: 16
+    subsampling_channels: 24
 
 modules:
     features: !new:motet.core.nn.KaldiFbank
