@@ -41,10 +41,12 @@ class ParakeetTransducer(TransducerRecognizer):
 
     def loss(self, encoded: Tensor, lengths: Tensor, batch: PaddedBatch) -> Tensor:
         model, (targets, counts) = self._parakeet, batch.tokens
+        with _lstm_precision():
+            predictions = model.model.decoder(F.pad(targets, (1, 0), value=self.tokenizer.blank_id))
         return transducer_loss(
             encoded,
             lengths,
-            model.model.decoder(F.pad(targets, (1, 0), value=self.tokenizer.blank_id)),
+            predictions,
             targets,
             counts,
             self._join,
@@ -73,6 +75,12 @@ class _Predictor:
 
     def step(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         before = state.permute(1, 2, 0, 3).contiguous().unbind()
-        output, after = self.lstm(self.decoder.embedding(tokens[:, None]), before)
+        with _lstm_precision():
+            output, after = self.lstm(self.decoder.embedding(tokens[:, None]), before)
         after = torch.stack(after).permute(2, 0, 1, 3).to(state.dtype)
         return self.decoder.decoder_projector(output[:, 0]), after
+
+
+def _lstm_precision() -> torch.autocast:
+    """oneDNN's LSTM fails in bf16 on a processor that has no instructions for it."""
+    return torch.autocast("cpu", enabled=False)

@@ -114,8 +114,10 @@ class _BothWays(nn.Module):
         self.ahead, self.back = (nn.LSTM(size, size // 2, batch_first=True) for _ in range(2))
 
     def forward(self, x: Tensor, frames: Tensor) -> Tensor:
-        x = self.norm(x)
+        x = self.norm(x).float()
         mirrored = (frames[:, None] - 1 - torch.arange(x.shape[1], device=x.device)) % x.shape[1]
-        back, _ = self.back(x.take_along_dim(mirrored[..., None], 1))
-        both = [self.ahead(x)[0], back.take_along_dim(mirrored[..., None], 1)]
+        # oneDNN's LSTM fails in bf16 on a processor that has no instructions for it.
+        with torch.autocast("cpu", enabled=False):
+            back, _ = self.back(x.take_along_dim(mirrored[..., None], 1))
+            both = [self.ahead(x)[0], back.take_along_dim(mirrored[..., None], 1)]
         return self.project(torch.cat(both, 2))

@@ -33,3 +33,12 @@ def test_evaluation_always_mixes_the_same_two_speakers(tmp_path):
         assert torch.equal(first["sig"], again["sig"])
         peaks = torch.fft.rfft(first["voices"], 8000, dim=0).abs().argmax(0)
         assert sorted(peaks.tolist()) == pytest.approx([200, 900], abs=5)
+
+
+def test_the_network_gives_nearly_the_same_voices_in_bf16():
+    torch.manual_seed(0)
+    network, wavs = MaskSeparator(8000, d_model=16, num_layers=1), torch.randn(2, 4000)
+    exact, _ = network(wavs, torch.tensor([4000, 3000]))
+    with torch.autocast("cpu", torch.bfloat16):
+        rough, _ = network(wavs, torch.tensor([4000, 3000]))
+    assert (rough - exact).norm() < 0.02 * exact.norm()
