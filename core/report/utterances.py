@@ -2,6 +2,7 @@
 
 import base64
 import io
+from contextlib import suppress
 from typing import Any
 
 import soundfile
@@ -83,4 +84,6 @@ def player(source: Any) -> Markup:
 def _located(source: Any, run: Run) -> Any:
     if isinstance(source, dict):
         return {**source, "file": _located(source.get("file"), run)}
-    return run.locate(str(source)) or source
+    with suppress(OSError):  # The player then says why it has no audio.
+        return run.locate(str(source)) or source
+    return source
