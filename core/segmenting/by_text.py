@@ -51,7 +51,7 @@ def utterances_of(
     for is_unspoken, group in groupby(alignment.words, lambda word: word.is_unspoken):
         if is_unspoken:
             words = list(group)
-            text = transcript_of(words)
+            text = str(transcript_of(words))
             left_out.append(LeftOut(UNSPOKEN, words[0].start, words[0].end, len(words), text))
     sounds = [each.sound for each in spoken]
     for sentence in _sentences(spoken):
