@@ -1,5 +1,6 @@
 """The private names of torch and Ray that Motet uses. Any release of theirs may change them."""
 
+import pickle
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
@@ -50,6 +51,20 @@ def stop_workers(loader: DataLoader[Any] | None) -> None:
     """End a loader's persistent workers, even if something still refers to their iterator."""
     if (iterator := getattr(loader, "_iterator", None)) is not None:
         iterator._shutdown_workers()
+
+
+def rendezvous_round(store: Any, run_id: str) -> int:
+    """The number of an elastic job's present round, from the store where its agents meet."""
+    from torch.distributed.elastic.rendezvous.c10d_rendezvous_backend import C10dRendezvousBackend
+
+    state = C10dRendezvousBackend(store, run_id).get_state()
+    return pickle.loads(state[0]).round if state else 0
+
+
+def announce_store(store: Any, run_id: str, number: int, host: str, port: int) -> None:
+    """Give the ranks' address to agents that join in that round, as the first agent would."""
+    keys = [f"torch.rendezvous.{run_id}.{number}/MASTER_{part}" for part in ("ADDR", "PORT")]
+    store.multi_set(keys, [host, str(port)])
 
 
 def without_ray_api_server() -> AbstractContextManager[Any]:

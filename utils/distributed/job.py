@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from motet.utils.distributed.devices import choose_device
+from motet.utils.distributed.elastic import admit_new_nodes
 from motet.utils.distributed.guard import Guard
 from motet.utils.distributed.links import Links
 from motet.utils.distributed.packing import pack
@@ -162,15 +163,16 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
     if _job is not None:
         return current_job()
     place = read_place() or Place()
+    join_timeout = JOIN_TIMEOUTS * max(peer_timeout, 20)
+    address = None if JOINED in os.environ else admit_new_nodes(place, join_timeout)
     if place.world_size == 1 or JOINED in os.environ:
         _job = Job(place)
         return _job
 
     os.environ[JOINED] = "1"
-    address = read_store_address()
+    address = address or read_store_address()
     ending.install()
     ending.rank_name = str(place)
-    join_timeout = JOIN_TIMEOUTS * max(peer_timeout, 20)
     # The monitor serves the store if the launcher doesn't, so that it outlives a crash of rank 0.
     serves_store = place.rank == 0 and not address.served_by_launcher
 

@@ -60,12 +60,12 @@ def connect(address: StoreAddress, timeout: float) -> dist.Store:
 
     The store looks up the name of each newcomer, and answers nobody while the name server is slow.
     """
-    with _explaining_failure(address, timeout):
+    with explaining_failure(address, timeout):
         return dist.TCPStore(address.host, address.port, timeout=timedelta(seconds=timeout))
 
 
 def meet(store: dist.Store, place: Place, address: StoreAddress, timeout: float) -> Attempt:
-    with _explaining_failure(address, timeout):
+    with explaining_failure(address, timeout):
         # The greeting is new in every attempt, so an answer to it can't be a stale one.
         greeting = secrets.token_hex(8)
         store.set(f"motet/hello/{place.rank}", greeting)
@@ -81,7 +81,7 @@ def meet(store: dist.Store, place: Place, address: StoreAddress, timeout: float)
 
 
 @contextmanager
-def _explaining_failure(address: StoreAddress, timeout: float) -> Iterator[None]:
+def explaining_failure(address: StoreAddress, timeout: float) -> Iterator[None]:
     try:
         yield
     except dist.DistError as error:
