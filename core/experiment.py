@@ -29,10 +29,11 @@ from motet.core.runs.contents import (
 )
 from motet.core.runs.defaults import Defaults, is_shipped, stored_defaults, with_new_keys
 from motet.core.runs.folder import RunFolder
+from motet.core.runs.launchers import Launchers
 from motet.utils import launch
 from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.job import Job, join
-from motet.utils.distributed.place import read_place, was_restarted
+from motet.utils.distributed.place import read_place
 from motet.utils.encoding import default_encoding
 from motet.utils.ending import ending
 from motet.utils.errors import InputError
@@ -75,9 +76,8 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
     job = join(options.device, options.peer_timeout)
     _until_exit.enter_context(signals.listening())
     log_to_console()
-    # A launcher that restarts the job repeats its flags, and must not undo its progress.
-    [restarted] = job.agree("starting", was_restarted())
-    restart = (options.restart or options.debug) and not restarted
+    launchers = Launchers(job, _output_folder(recipe) / ("debug" if options.debug else ""))
+    restart = (options.restart or options.debug) and launchers.allow_restart()
     defaults = None
     if job.agree("finding the recipe", is_shipped(recipe.path))[0]:
         defaults = _defaults_for(job, recipe, arguments, begins_anew=restart or options.debug)
@@ -105,6 +105,7 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
     _until_next_start.enter_context(spans)
     _until_next_start.enter_context(spans_by_default(not is_uncut))
     folder = RunFolder(_output_folder(recipe), options.restart, options.test_only, recipe.path)
+    launchers.record(folder.disks, begins_anew=restart)
     logger.info("Running %s in %s.", recipe.path, folder.path)
     warn_before_brain([recipe.path])
 

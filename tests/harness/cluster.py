@@ -88,12 +88,14 @@ class Cluster(ExitStack):
     def run(self, target, *args, **options):
         return self.start(target, *args, **options).wait()
 
-    def start(self, target, *args, launcher="fork", nodes=None, faults=(), env=None, flags=()):
+    def start(
+        self, target, *args, launcher="fork", nodes=None, faults=(), env=None, flags=(), on=0
+    ):
         """Start a script, "-m" with a module, or a function, with `args`.
 
         `launcher` is "fork", which only sets each rank's environment; "torchrun" or "elastic",
-        which take `flags`; or None, for one plain process on node 0. `nodes` replaces the
-        cluster's numbers of ranks for this job.
+        which take `flags`; or None, for one plain process on the node `on`. `nodes` replaces
+        the cluster's numbers of ranks for this job.
         """
         nodes = self.nodes if nodes is None else nodes
         folder = Path(tempfile.mkdtemp(prefix="job-", dir=self.folder))
@@ -113,7 +115,7 @@ class Cluster(ExitStack):
         address = Network.address(0) if self.network else "127.0.0.1", self.reserve_port()
         job = Job(folder, [], sum(nodes))
         self.callback(job.kill)
-        for node, rank, prefix, own in _commands(launcher, nodes, *address, flags):
+        for node, rank, prefix, own in _commands(launcher, nodes, *address, flags, on):
             own |= _gpu_of(len(job.processes)) if self.gpus else {}
             log = folder / f"output-{len(job.processes)}.txt"
             pid = fork_server().start(
@@ -155,10 +157,10 @@ def _gpu_of(number):
     }
 
 
-def _commands(launcher, nodes, host, port, flags):
+def _commands(launcher, nodes, host, port, flags, on):
     """For each process: its node, its rank, what precedes the target, and its own variables."""
     if launcher is None:
-        yield 0, 0, [], {}
+        yield on, 0, [], {}
         return
     for node, count in enumerate(nodes):
         if launcher == "fork":
