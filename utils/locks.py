@@ -1,7 +1,8 @@
 """Locks a folder, so that only one job writes there.
 
 The system's file lock is freed the instant its holder dies, but some network disks keep it to one
-machine. So the holder also renews a lease, which other machines watch.
+machine. So the holder also renews a lease, which other machines watch. On a disk without
+file locks, the lease alone decides.
 """
 
 import json
@@ -10,7 +11,8 @@ import secrets
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ import psutil
 from motet.utils.ending import JobVerdict, ending
 from motet.utils.errors import JobError
 from motet.utils.files import PathLike, write_json
+from motet.utils.lock_support import has_file_locks, process_namespace
 
 RENEW_SECONDS = 3
 EXPIRY_SECONDS = 40
@@ -39,6 +42,23 @@ class FolderLock:
     def try_acquire(self) -> str | None:
         """Take the lock and return None, or describe its living holder."""
         self.folder.mkdir(parents=True, exist_ok=True)
+        if has_file_locks(self.folder):
+            other = self._take_lock_and_lease()
+        else:
+            other = self._take_lease_alone()
+        if other is None:
+            self._renewer.start()
+        return other
+
+    def release(self) -> None:
+        self._released.set()
+        if threading.current_thread() is not self._renewer:
+            self._renewer.join(RENEW_SECONDS)
+        if self._other_holder() is None:
+            self._lease.unlink(missing_ok=True)
+        self._lock.release()
+
+    def _take_lock_and_lease(self) -> str | None:
         try:
             self._lock.acquire(timeout=1)
         except filelock.Timeout:
@@ -48,16 +68,17 @@ class FolderLock:
             self._lock.release()
             return _describe(lease)
         self._write_lease()
-        self._renewer.start()
         return None
 
-    def release(self) -> None:
-        self._released.set()
-        if threading.current_thread() is not self._renewer:
-            self._renewer.join(RENEW_SECONDS)
-        if self._other_holder() is None:
-            self._lease.unlink(missing_ok=True)
-        self._lock.release()
+    def _take_lease_alone(self) -> str | None:
+        lease = _read(self._lease)
+        if lease and (_is_running(lease) if _is_in_sight(lease) else self._is_renewed(lease)):
+            return _describe(lease)
+        with _claim(self._lease.with_suffix(".claim")):
+            if (latest := _read(self._lease)) not in (None, lease):
+                return _describe(latest)
+            self._write_lease()
+        return None
 
     def _is_renewed(self, lease: dict[str, Any]) -> bool:
         """Whether the lease changes before it would expire. Clocks may disagree, so this waits."""
@@ -73,6 +94,7 @@ class FolderLock:
         lease = {
             "token": self._token,
             "machine": _machine(),
+            "namespace": process_namespace(),
             "host": socket.gethostname(),
             "pid": process.pid,
             "started": process.create_time(),
@@ -99,19 +121,60 @@ class FolderLock:
                     self._write_lease()
 
 
+def acquire_lock(path: PathLike) -> AbstractContextManager[object]:
+    """Wait for an exclusive lock that a killed holder frees. Leaving the result's block ends it."""
+    path, held = Path(path), ExitStack()
+    if has_file_locks(path.parent):
+        return filelock.FileLock(path).acquire()
+    lock = FolderLock(path.parent, path.name)
+    while lock.try_acquire():
+        time.sleep(0.1)
+    held.callback(lock.release)
+    return held
+
+
 def holder(folder: PathLike) -> str | None:
     """Describe the living job that holds a run's folder, without waiting or writing."""
     lease = _read(_lease_path(folder, "run"))
     if lease is None:
         return None
-    if lease["machine"] != _machine():
+    if not _is_in_sight(lease):
         return _describe(lease) if time.time() - lease["renewed"] < EXPIRY_SECONDS else None
+    return _describe(lease) if _is_running(lease) else None
+
+
+@contextmanager
+def _claim(path: Path) -> Iterator[None]:
+    """Lets one process at a time replace a lease. A claim that lingers is a dead process's."""
+    seen, since = None, 0.0
+    while True:
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            break
+        with suppress(FileNotFoundError):
+            if (made := path.stat().st_mtime_ns) != seen:
+                seen, since = made, time.monotonic()
+            elif time.monotonic() - since > EXPIRY_SECONDS:
+                path.unlink()
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _is_in_sight(lease: dict[str, Any]) -> bool:
+    """Whether its holder's process id means anything here."""
+    namespace = process_namespace()
+    return lease["machine"] == _machine() and lease.get("namespace", namespace) == namespace
+
+
+def _is_running(lease: dict[str, Any]) -> bool:
     with suppress(psutil.Error):
         process = psutil.Process(lease["pid"])
         is_same = abs(process.create_time() - lease["started"]) < 2
-        if is_same and process.status() != psutil.STATUS_ZOMBIE:
-            return _describe(lease)
-    return None
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _lease_path(folder: PathLike, name: str) -> Path:

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import psutil
 import pyarrow as pa
-from filelock import FileLock
 
 from motet.core.data.tables import storage_of
 from motet.utils.files import temporary_name
+from motet.utils.locks import acquire_lock
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def build_once(
     try:
         name = hashlib.sha256(f"{_boot()} {key}".encode()).hexdigest()[:32]
         path = _folder() / f"{name}.arrow"
-        held = FileLock(path.with_suffix(".lock")).acquire()
+        held = acquire_lock(path.with_suffix(".lock"))
     except OSError as error:
         return _unshared(build(), error)
     with held:
