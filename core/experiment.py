@@ -31,9 +31,8 @@ from motet.core.runs.defaults import Defaults, is_shipped, stored_defaults, with
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.launchers import Launchers
 from motet.utils import launch
-from motet.utils.distributed.devices import choose_device
+from motet.utils.distributed.devices import choose_device, warn_of_hidden_gpus
 from motet.utils.distributed.job import Job, join
-from motet.utils.distributed.place import read_place
 from motet.utils.encoding import default_encoding
 from motet.utils.ending import ending
 from motet.utils.errors import InputError
@@ -69,8 +68,8 @@ def start_experiment(
 def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str, Any], RunOptions]:
     recipe, options = read_command_line(arguments, default_recipe)
     recipe.check()
-    if options.nproc and read_place() is None and (options.nproc > 1 or options.launcher == "ray"):
-        sys.exit(launch.run_script(options.launcher, options.nproc, options.device))
+    if (code := launch.run_script(options.launcher, options.nproc, options.device)) is not None:
+        sys.exit(code)
 
     tune_process()
     job = join(options.device, options.peer_timeout)
@@ -89,6 +88,7 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
             logger.info("The run keeps the recipe's earlier defaults for %s.", ", ".join(kept))
     _until_exit.enter_context(default_encoding(options.encoding))
     device = choose_device(options.device, job.place)
+    warn_of_hidden_gpus(device, job.place, job.places)
     if options.deterministic:
         use_deterministic_kernels()
 

@@ -32,3 +32,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     """torch raises a plain RuntimeError for it on a CPU."""
     phrases = ("out of memory", "allocate memory")
     return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
+def is_device_error(error: BaseException) -> bool:
+    """Whether a GPU's kernel has failed. Any later call may raise that, a collective too."""
+    return str(error).startswith(("CUDA error", "HIP error"))

@@ -67,6 +67,12 @@ def announce_store(store: Any, run_id: str, number: int, host: str, port: int) -
     store.multi_set(keys, [host, str(port)])
 
 
+def torchrun_signal_handler(handler: Any) -> AbstractContextManager[Any]:
+    """Replace the handler that torchrun installs whenever it starts ranks."""
+    api = "torch.distributed.elastic.multiprocessing.api"
+    return patch(f"{api}._terminate_process_handler", handler)
+
+
 def without_ray_api_server() -> AbstractContextManager[Any]:
     """Even with no dashboard and no statistics, that server calls cloud metadata services."""
     return patch("ray._private.node.Node.start_api_server")

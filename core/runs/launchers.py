@@ -34,7 +34,9 @@ class Launchers:
     def allow_restart(self) -> bool:
         """Whether a person gave this command. A launcher repeats its flags, which must not act."""
         if self._known:
-            logger.info("The run goes on, since the same launcher began it: %s.", min(self._known))
+            name = min(self._known)
+            advice = " To begin anew, give the job another name." * name.startswith(REUSABLE)
+            logger.info("The run goes on, since the same launcher began it: %s.%s", name, advice)
         return not (self._known or self._is_counted)
 
     def record(self, disks: Disks, begins_anew: bool) -> None:

@@ -2,6 +2,7 @@
 # sbatch train.sbatch train.py train.yaml [--KEY VALUE ...]
 #
 # One task for each GPU. Add your site's lines, such as --partition and --gpus-per-node=4.
+# Avoid --gpus-per-task: it hides the neighbouring GPUs, which can break NCCL.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --cpus-per-task=4
@@ -11,7 +12,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" python "$@"
+# Where KillOnBadExit is set, the first exit with 75 would get the other ranks killed.
+srun --kill-on-bad-exit=0 --cpus-per-task="$SLURM_CPUS_PER_TASK" python "$@"
 status=$?
 
 # scancel ends this script before it gets here, so a cancelled job stays cancelled.

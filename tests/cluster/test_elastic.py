@@ -86,7 +86,7 @@ def test_a_job_grows_and_shrinks_under_restart(cluster_of, newcomer, disks, env)
     assert sizes == (1, 1, 1, 2, 2, 2, 1, 1)
     alone = cluster_of([1]).run(TOY).succeeded().notes("train")[0]
     assert list(batches) == [sorted(ids) for _, _, ids in alone]
-    assert os.listdir(cluster.disk() / "run/previous") == ["1"]
+    assert [path.name for path in (cluster.disk() / "run/previous").iterdir()] == ["1"]
 
 
 def under_agent(name):

@@ -2,7 +2,9 @@
 
 import json
 import os
+import pty
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -130,6 +132,30 @@ def test_no_rank_outlives_a_killed_launcher(machine):
     job.wait(but=["ray::DashboardAgent", "ray::RuntimeEnvAgent"])
 
 
+@long
+def test_nproc_outwaits_a_torchrun_that_has_no_patience(cluster_of):
+    env, faults = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "0"}, [Fault("pause", "step 3")]
+    job = cluster_of([2]).start(
+        TOY, "--nproc", 2, "--epochs", 99, launcher=None, env=env, faults=faults
+    )
+    job.wait_until_paused()
+    os.kill(job.processes[0].pid, signal.SIGTERM)
+    job.resume()
+    assert job.stopped().startswith("Got SIGTERM, and saved") and job.codes == [75]
+
+
+@long
+def test_kubeflow_pods_start_their_own_ranks(cluster_of):
+    cluster = cluster_of([2, 1])
+    job = {"PET_NNODES": "2", "PET_NPROC_PER_NODE": "auto", "WORLD_SIZE": "2"}
+    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(cluster.reserve_port())}
+    pods = [
+        cluster.start(TOY, *flags, launcher=None, on=n, env=job | {"RANK": str(n)})
+        for n, flags in enumerate([["--nproc", 2], []])
+    ]
+    assert "3 ranks on 2 nodes" in "".join(pod.succeeded().output for pod in pods)
+
+
 @pytest.fixture
 def scheduler(cluster_of):
     if not slurm.is_installed():
@@ -152,6 +178,30 @@ def test_srun_needs_nothing_but_its_environment(scheduler):
     assert "3 ranks on 2 nodes" in job.output
     weights = [notes[0] for notes in job.notes("weights")]
     torch.testing.assert_close(weights, [weights[0]] * 3, rtol=0, atol=0)
+
+
+def at_a_terminal(*command):
+    sys.exit(os.waitstatus_to_exitcode(pty.spawn(command)))
+
+
+@long
+def test_a_slurm_shell_is_no_launch_but_srun_from_it_is(scheduler, tmp_path):
+    def sizes(*command):
+        words = "srun", "--nodes=2", "--ntasks=2", "--pty", *map(str, command)
+        scheduler.cluster.run(at_a_terminal, *words, launcher=None, env=scheduler.env).succeeded()
+        found = sorted(record.read_text().split())
+        record.unlink()
+        return found
+
+    record, script, typed = (tmp_path / name for name in ("sizes", "size.py", "typed.sh"))
+    script.write_text(
+        "from motet.utils.distributed.place import Place, read_place\n"
+        f"print((read_place() or Place()).world_size, file=open({str(record)!r}, 'a'))"
+    )
+    typed.write_text(f"python {script}\nsrun --overlap --ntasks=2 python {script}\nexit\n")
+    shell = f'[ "$SLURM_PROCID" != 0 ] || exec bash --norc -i {typed}'
+    assert sizes("sh", "-c", shell) == ["1", "2", "2"]
+    assert sizes("python", script) == ["2", "2"]
 
 
 @long

@@ -24,6 +24,7 @@ SlurmdPidFile={folder}/%n.pid
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 MessageTimeout=60
+KillOnBadExit=1
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres

@@ -1,9 +1,15 @@
 """Which device a process computes on."""
 
+import logging
+from collections.abc import Callable
+
 import torch
 
 from motet.utils.distributed.place import Place
+from motet.utils.distributed.slurm import hidden_gpus_warning
 from motet.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 KINDS = ("cuda", "mps", "cpu")  # The best comes first.
 
@@ -38,6 +44,20 @@ def choose_device(requested: str | None, place: Place) -> torch.device:
         )
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def warn_of_hidden_gpus(device: torch.device, place: Place, places: list[Place]) -> None:
+    if device.type == "cuda" and place.rank == 0:
+        ranks_on_node = sum(other.node == place.node for other in places)
+        if warning := hidden_gpus_warning(torch.cuda.device_count(), ranks_on_node):
+            logger.warning(warning)
+
+
+def mark_queued_work(device: torch.device) -> Callable[[], None]:
+    """Returns a function that waits for what the device has been given to do so far."""
+    if device.type != "cuda":
+        return lambda: None
+    return torch.cuda.current_stream(device).record_event().synchronize
 
 
 def _names(kind: str) -> list[str]:

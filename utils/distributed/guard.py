@@ -21,6 +21,7 @@ import torch.distributed as dist
 from motet.utils.distributed.links import Links
 from motet.utils.distributed.place import Place, name_ranks
 from motet.utils.ending import JobVerdict, ending
+from motet.utils.errors import is_device_error
 from motet.utils.watchdog.heartbeats import BROKEN_LINK_SECONDS
 from motet.utils.watchdog.status import SharedStatus
 
@@ -67,6 +68,8 @@ class Guard:
         try:
             yield
         except (RuntimeError, OSError) as error:
+            if is_device_error(error):
+                raise
             self._stop_on_broken_link(where, error)
         finally:
             self.seconds_waited += time.perf_counter() - started

@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
@@ -11,10 +11,11 @@ from typing import Any, NoReturn, TypeVar
 import torch
 import torch.distributed as dist
 
-from motet.utils.distributed.devices import choose_device
+from motet.utils.distributed.devices import choose_device, mark_queued_work
 from motet.utils.distributed.elastic import admit_new_nodes
 from motet.utils.distributed.guard import Guard
 from motet.utils.distributed.links import Links
+from motet.utils.distributed.open_files import allow_sockets
 from motet.utils.distributed.packing import pack
 from motet.utils.distributed.place import Place, name_ranks, read_place, read_store_address
 from motet.utils.distributed.rendezvous import (
@@ -46,6 +47,7 @@ class Job:
     store: dist.Store | None = None
     inside: str | None = None  # The call that made this a job of one, for now.
     pid: int = field(default_factory=os.getpid)
+    _finish_own_work: Callable[[], None] | None = None
 
     @property
     def places(self) -> list[Place]:
@@ -100,6 +102,7 @@ class Job:
     def start_sum(self, tensor: torch.Tensor) -> Any:
         """Begin to sum in place over the ranks, which have agreed to. Pass the result to `wait`."""
         assert self.guard
+        self._finish_own_work = mark_queued_work(tensor.device)
         with self.guard.waiting():
             return dist.all_reduce(tensor, async_op=True)
 
@@ -112,6 +115,8 @@ class Job:
     def fetch(self, tensor: torch.Tensor) -> list[Any]:
         """Bring numbers that depend on a sum to the host. With NCCL, the waiting happens here."""
         assert self.guard
+        if self._finish_own_work:
+            self._finish_own_work()  # What came before the last sum is not communication.
         with self.guard.waiting():
             return tensor.tolist()
 
@@ -164,15 +169,20 @@ def join(device: str | None = None, peer_timeout: float = 60) -> Job:
         return current_job()
     place = read_place() or Place()
     join_timeout = JOIN_TIMEOUTS * max(peer_timeout, 20)
-    address = None if JOINED in os.environ else admit_new_nodes(place, join_timeout)
     if place.world_size == 1 or JOINED in os.environ:
+        if JOINED not in os.environ:
+            admit_new_nodes(place, join_timeout)
         _job = Job(place)
         return _job
+    if not hasattr(os, "fork"):
+        raise InputError("Windows runs one process only. Start it without a launcher, or use WSL.")
 
     os.environ[JOINED] = "1"
-    address = address or read_store_address()
+    address = read_store_address()
     ending.install()
     ending.rank_name = str(place)
+    allow_sockets(place, address)
+    address = admit_new_nodes(place, join_timeout) or address
     # The monitor serves the store if the launcher doesn't, so that it outlives a crash of rank 0.
     serves_store = place.rank == 0 and not address.served_by_launcher
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from motet.utils.distributed.slurm import is_typed_into_shell
 from motet.utils.errors import InputError
 
 MOST_NODES_NAMED = 8
@@ -55,7 +56,7 @@ def read_place(env: Mapping[str, str] = os.environ) -> Place | None:
         node = int(env.get("GROUP_RANK", env.get("NODE_RANK", rank - local_rank)))
         return Place(rank, local_rank, node, int(env["WORLD_SIZE"]))
     # A batch script has SLURM_PROCID and SLURM_NTASKS too, but only srun sets the step's size.
-    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not is_typed_into_shell(env):
         names = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_STEP_NUM_TASKS")
         rank, local_rank, node, world_size = (int(env[name]) for name in names)
         return Place(rank, local_rank, node, world_size)

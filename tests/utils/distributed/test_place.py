@@ -7,6 +7,7 @@ from motet.utils.distributed.place import (
     read_store_address,
     was_restarted,
 )
+from motet.utils.distributed.slurm import hidden_gpus_warning
 from motet.utils.errors import InputError
 
 BATCH = {"SLURM_JOB_ID": "9", "SLURM_PROCID": "5", "SLURM_LOCALID": "1", "SLURM_NODEID": "2"}
@@ -41,6 +42,12 @@ def test_slurms_jobs_and_steps_have_ports_of_their_own():
     changes = {}, {"SLURM_JOB_ID": "10"}, {"SLURM_STEP_ID": "1"}
     assert len({read_store_address(SRUN | change).port for change in changes}) == 3
     assert read_store_address(SRUN | {"MASTER_PORT": "1234"}).port == 1234
+
+
+def test_gpus_that_slurm_hides_get_a_warning():
+    assert "--gpu-bind=none" in hidden_gpus_warning(visible=1, ranks_on_node=2, env=SRUN)
+    assert not hidden_gpus_warning(visible=2, ranks_on_node=2, env=SRUN)
+    assert not hidden_gpus_warning(visible=1, ranks_on_node=2, env=TORCHRUN)
 
 
 def test_a_missing_address_is_explained():
