@@ -5,7 +5,9 @@ import json
 import os
 import secrets
 import shutil
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,6 +17,7 @@ from typing import Any
 PathLike = str | os.PathLike[str]
 ReplacementCheck = Callable[[Path, Path], bool]
 CHUNK_BYTES = 1 << 23
+READER_SECONDS = 5
 _checks: ContextVar[tuple[ReplacementCheck, ...]] = ContextVar("replacement checks", default=())
 
 
@@ -26,7 +29,10 @@ def temporary_name(path: Path) -> Path:
 
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    on_windows = sys.platform == "win32"
+    if on_windows and (path.is_dir() or not os.access(path, os.W_OK)):
+        return  # It flushes only what is open for writing.
+    descriptor = os.open(path, os.O_RDWR if on_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -55,7 +61,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         sync(temporary)
         copy_permissions(target, temporary)
         if all(check(target, temporary) for check in _checks.get()):
-            temporary.replace(target)
+            _replace(temporary, target)
     except OSError as error:
         if error.filename in (temporary, str(temporary)):
             raise OSError(error.errno, error.strerror, str(given)) from None
@@ -63,6 +69,17 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while another program has either file open, as a virus scanner may."""
+    deadline = time.monotonic() + READER_SECONDS
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.05)
+    source.replace(target)
 
 
 @contextmanager
@@ -91,7 +108,7 @@ def copy_permissions(source: Path, target: Path) -> None:
 
 def write_text(path: PathLike, text: str) -> None:
     with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8", newline="\n")
 
 
 def write_json(path: PathLike, value: Any) -> None:

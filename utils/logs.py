@@ -1,5 +1,6 @@
 """Logging for a job: only rank 0 prints information, and any rank may print a warning."""
 
+import io
 import logging
 import sys
 import threading
@@ -50,6 +51,8 @@ def log_to_console() -> None:
     """Print log records, unless the user has set up logging already."""
     # tqdm's default lock is a semaphore, which starts a process and warns when a rank is killed.
     tqdm.set_lock(_BAR_LOCK)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # On Windows a pipe isn't UTF-8.
     for name in _INFO_LOGGERS:
         if logging.getLogger(name).level == logging.NOTSET:
             logging.getLogger(name).setLevel(logging.INFO)

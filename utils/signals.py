@@ -152,6 +152,8 @@ def obey_only(parent: int) -> None:
         # macOS can't tell who sent a signal, so leave the group that launchers and Ctrl-C reach.
         os.setpgid(0, 0)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    elif sys.platform == "win32":  # It blocks no signals, and Ctrl-C reaches the whole console.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
 

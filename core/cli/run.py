@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import signal
+import subprocess
 import sys
 
 from motet.core.cli import catalog
@@ -30,5 +32,11 @@ def run(args: argparse.Namespace) -> int:
     paths = map(str, (entry.script.absolute(), entry.yaml.absolute()))
     if entry.is_shipped:
         os.environ[SHIPPED_RECIPE] = str(entry.yaml.absolute())
-    # The script takes this process's place, so a scheduler's signals and the exit status are its.
-    os.execv(sys.executable, [sys.executable, *paths, *ranks, *flags])
+    command = [sys.executable, *paths, *ranks, *flags]
+    if os.name == "posix":
+        # The script takes this process's place, so a scheduler's signals and the exit code are its.
+        os.execv(sys.executable, command)
+    # On Windows exec returns to the shell at once, and splits arguments at spaces.
+    with subprocess.Popen(command) as script:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The script hears Ctrl-C too, and saves.
+        return script.wait()

@@ -23,6 +23,7 @@ from motet.core.sweep.search import GridSearch, OptunaSearch, Search
 from motet.core.sweep.space import examples_of, read_space, settings_text
 from motet.utils.ending import EXIT_CODES
 from motet.utils.errors import InputError, JobError
+from motet.utils.launch import kubeflow
 from motet.utils.launch.on_ray import ray_connection
 
 EPILOG = """Other flags go to every trial, as in `motet run`, and so does all that follows `--`.
@@ -114,7 +115,10 @@ def _command(name: str, flags: list[str]) -> Command:
 def _pool(options: RunOptions, parallel: int | None, trials: int) -> Iterator[Pool]:
     from motet.utils.distributed.place import read_place  # Its package imports torch.
 
-    if (place := read_place()) and place.world_size > 1:
+    if not hasattr(os, "fork"):
+        raise InputError("A sweep stops its trials with signals, which Windows lacks. Use WSL.")
+    is_one_of_several_pods = kubeflow.is_in_pod() and kubeflow.torchrun_flags() is not None
+    if is_one_of_several_pods or ((place := read_place()) and place.world_size > 1):
         raise InputError("Start a sweep once, not on every rank. --nproc N gives each trial N.")
     if options.launcher == "ray":
         with ray_connection() as ray:

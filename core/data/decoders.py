@@ -128,7 +128,9 @@ class AudioFile:
         return part._replace(frames=decoder.frames), decoder
 
     def _open_sndfile(self, part: Part, is_alone: bool) -> soundfile.SoundFile | None:
-        if is_alone and not part.patches and isinstance(self.stream, io.FileIO):
+        # On Windows, libsndfile may have another C library, to which our descriptors mean nothing.
+        is_file = isinstance(self.stream, io.FileIO) and os.name == "posix"
+        if is_alone and not part.patches and is_file:
             # A descriptor is read without the GIL. libsndfile closes it, even when it fails.
             self.stream.seek(0)
             with suppress(soundfile.LibsndfileError):

@@ -35,9 +35,12 @@ def file_of(table: pa.Table) -> Path | None:
 
 def open_table(path: Path) -> pa.Table:
     with path.open("rb") as file:
-        # Rows are read in random order, which is slow from a disk, so load them all now.
-        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-        memory = mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
+        if hasattr(mmap, "MAP_POPULATE"):
+            # Rows are read in random order, which is slow from a disk, so load them all now.
+            flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+            memory = mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ)
+        else:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     os.utime(path)
     stored = pa.ipc.open_file(pa.py_buffer(memory)).read_all()
     names = json.loads(stored.schema.metadata[b"columns"])
@@ -85,11 +88,11 @@ def build_once(
 def _folder() -> Path:
     """On the machine's own disk by default, where mapping and locking can be relied on."""
     chosen = os.environ.get("MOTET_CACHE")
-    folder = (
-        Path(chosen, "tables") if chosen else Path(tempfile.gettempdir(), f"motet-{os.getuid()}")
-    )
+    # On Windows each user has a temporary folder, and every file's owner reads as 0.
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    folder = Path(chosen, "tables") if chosen else Path(tempfile.gettempdir(), f"motet-{user}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not chosen and folder.lstat().st_uid != os.getuid():
+    if not chosen and folder.lstat().st_uid != user:
         raise PermissionError(f"{folder} belongs to another user")
     return folder.absolute()
 

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -132,6 +132,8 @@ class RunFolder:
                 text = verdict.cause or "Finished."
                 self._log.emit(logger.makeRecord(logger.name, level, "", 0, text, (), None))
                 logging.root.removeHandler(self._log)
+                with suppress(OSError):
+                    self._log.close()  # Windows can't set an open file aside.
             if self.disks.is_writer:
                 self._lock.release()
 

@@ -35,7 +35,7 @@ def _agent(env: Mapping[str, str]) -> str | None:
 
 
 def _kubernetes_job(env: Mapping[str, str]) -> str | None:
-    if "KUBERNETES_SERVICE_HOST" not in env or _is_at_a_terminal():
+    if "KUBERNETES_SERVICE_HOST" not in env or os.name != "posix" or _is_at_a_terminal():
         return None
     if "PET_NNODES" in env:  # Kubeflow names the first pod after the job.
         name = env.get("PET_RDZV_ENDPOINT") or env.get("PET_MASTER_ADDR") or socket.gethostname()
