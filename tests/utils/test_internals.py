@@ -1,11 +1,16 @@
 """The private names of torch and Ray exist, and do what we expect."""
 
+import os
 from collections import OrderedDict
+from unittest.mock import patch
 
 import psutil
 import pytest
 import torch
 from torch import nn
+from torch.distributed.elastic.rendezvous import RendezvousStoreInfo
+from torch.distributed.elastic.rendezvous.c10d_rendezvous_backend import C10dRendezvousBackend
+from torch.distributed.elastic.rendezvous.dynamic_rendezvous import DynamicRendezvousHandler
 from torch.utils.data import DataLoader
 
 from motet.utils import internals
@@ -49,3 +54,19 @@ def test_rays_api_server_can_be_left_out():
     node = pytest.importorskip("ray._private.node").Node
     with internals.without_ray_api_server() as replacement:
         assert node.start_api_server is replacement
+
+
+def test_an_agent_reads_the_store_that_was_announced_for_its_round():
+    store = torch.distributed.HashStore()
+    settings = {"store": store, "backend": C10dRendezvousBackend(store, "job")}
+    agent = DynamicRendezvousHandler.from_backend(
+        "job", **settings, min_nodes=1, max_nodes=1, local_addr="127.0.0.1"
+    )
+    with patch.dict(os.environ, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1"):
+        agent.next_rendezvous()
+        round_store = agent.next_rendezvous().store
+    assert internals.rendezvous_round(store, "job") == 1
+    internals.announce_store(store, "job", 1, "alto", 7)
+    found = RendezvousStoreInfo.build(1, round_store, None)
+    assert (found.master_addr, found.master_port) == ("alto", 7)
+    agent.shutdown()
