@@ -8,6 +8,7 @@ from hypothesis import settings
 
 # Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.update(HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -58,6 +59,24 @@ def nothing_left_by_other_tests():
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["MOTET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from tests.harness.store import Store
+
+    with Store() as server:
+        yield server
+
+
+@pytest.fixture
+def store(s3_server):
+    """An S3 server, which this test's clients and their processes find by themselves."""
+    before = dict(os.environ)
+    os.environ.update(s3_server.env)
+    yield s3_server
+    os.environ.clear()
+    os.environ.update(before)
 
 
 @pytest.fixture(scope="session")

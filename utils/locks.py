@@ -125,7 +125,7 @@ def acquire_lock(path: PathLike) -> AbstractContextManager[object]:
     """Wait for an exclusive lock that a killed holder frees. Leaving the result's block ends it."""
     path, held = Path(path), ExitStack()
     if has_file_locks(path.parent):
-        return filelock.FileLock(path).acquire()
+        return filelock.FileLock(path).acquire(poll_interval=0.01)
     lock = FolderLock(path.parent, path.name)
     while lock.try_acquire():
         time.sleep(0.1)

@@ -27,6 +27,7 @@ VERBS = {
     "run": "run a recipe, a template or a folder",
     "sweep": "run a recipe with many settings, and name the best",
     "prepare": "make a manifest from recordings",
+    "pack": "write a corpus as tar or Parquet shards",
     "segment": "cut long recordings into utterances",
     "check": "find faults in a manifest and its audio",
     "status": "show a run's state, progress, best score and checkpoints",
@@ -41,7 +42,7 @@ VERBS = {
     "evaluate": "score a model on your data",
     "score": "score transcripts against their references",
 }
-READ_SPANS = {"prepare", "check", "segment", "transcribe", "evaluate"}
+READ_SPANS = {"prepare", "pack", "check", "segment", "transcribe", "evaluate"}
 READ_TEXT = {*READ_SPANS, "align", "classify", "verify", "enhance", "score"}
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141

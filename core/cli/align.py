@@ -18,6 +18,7 @@ from motet.core.metrics.alignment import counted
 from motet.utils.errors import InputError
 from motet.utils.files import is_stream
 from motet.utils.outputs import WrittenFiles, check_text_output, text_output
+from motet.utils.stores.urls import location
 
 FORMATS: dict[str, Callable[[str, ForcedAlignment], str]] = {
     "ctm": lambda name, found: formats.as_ctm(name, found.transcript()),
@@ -33,8 +34,12 @@ STANDARD_INPUT = Path("-")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a CTC model: a folder, a finished run, or a Hugging Face name")
-    add("audio", type=Path, help="one recording, of any length")
-    add("text", type=Path, help="a text file, subtitles or another annotation; - is standard input")
+    add("audio", type=location, help="one recording, of any length")
+    add(
+        "text",
+        type=location,
+        help="a text file, subtitles or another annotation; - is standard input",
+    )
     add("--format", type=str.lower, choices=FORMATS, help="by default the output's suffix, or ctm")
     add("-o", "--output", type=Path, help="a file; standard output by default")
     add("--tiers", metavar="NAMES", help="of a TextGrid or ELAN file that holds the text")

@@ -31,9 +31,7 @@ READING = "uncertain reading"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "sources", metavar="SOURCE", nargs="+", help="a manifest or a folder, or one for each split"
-    )
+    add("sources", metavar="SOURCE", nargs="+", help="a manifest, folder or shards; one a split")
     add("--data_root", metavar="FOLDER", help="where relative paths start")
     add("--quick", action="store_true", help="read only the audio's headers")
     add("--jobs", metavar="N", type=int, help="files read at once; by default one a core")
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
             problems.append(Problem("error", "unreadable manifest", str(error), str(path)))
             continue
         splits.append(Inspection(raw, decode=not args.quick, threads=args.jobs))
-        if path.is_file():
+        if not path.is_dir():
             problems += _lack_of_targets(splits[-1])
         problems += splits[-1].problems
     problems += overlaps(splits)

@@ -16,6 +16,7 @@ from motet.core.runs.contents import RECORDS, read_environment, read_object
 from motet.utils.errors import InputError
 from motet.utils.files import is_stream
 from motet.utils.outputs import WrittenFiles
+from motet.utils.stores.urls import location, plain_name
 from motet.utils.tuning import PRECISIONS, tune_process
 
 T = TypeVar("T")
@@ -31,8 +32,10 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", help="a model folder, a finished run, or a Hugging Face name or folder"
     )
-    parser.add_argument("inputs", nargs="+", type=Path, help="audio files, folders or manifests")
-    parser.add_argument("--data_root", type=Path, help="where a manifest's audio paths start")
+    parser.add_argument(
+        "inputs", nargs="+", type=location, help="audio files, folders, manifests or shards"
+    )
+    parser.add_argument("--data_root", type=location, help="where a manifest's audio paths start")
     add_model_options(parser)
 
 
@@ -117,6 +120,7 @@ class Inputs:
     def paths_read(self, model: str) -> Iterator[Path]:
         """The files and folders that the command reads, which no output may replace."""
         from motet.core.data.manifests import forms
+        from motet.core.data.members import container_of
         from motet.core.data.segment import Segment
         from motet.core.inference.folder import DESCRIPTION, HUB_CONFIG
 
@@ -126,7 +130,7 @@ class Inputs:
             yield Path(model)
         for audio in self.audios:
             with suppress(InputError):  # It is reported in its turn.
-                yield Path(Segment.of(audio).file)
+                yield Path(container_of(Segment.of(audio).file))
         for path in self.paths:
             yield path
             with suppress(InputError):
@@ -188,10 +192,11 @@ def _is_manifest(path: Path) -> bool:
 
 def _listed_in(path: Path, data_root: Path | None) -> list[Input]:
     from motet.core.data import AudioError, audio_info, read_manifest
+    from motet.core.data.manifests.shards.patterns import is_pattern
     from motet.core.data.tables import AUDIO_FILE
 
-    if AUDIO_FILE.search(path.name) and not path.is_dir():
-        return [Input(path.stem, path, path)]
+    if AUDIO_FILE.search(name := plain_name(path)) and not (is_pattern(path) or path.is_dir()):
+        return [Input(Path(name).stem, path, path)]
     try:
         # Subtitles beside the recordings may be what an earlier `transcribe` wrote.
         with spans_by_default(False):

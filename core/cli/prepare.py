@@ -24,7 +24,7 @@ HELD_OUT = 0.1
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a manifest in any form, or a folder of audio")
+    add("source", metavar="SOURCE", help="a manifest in any form, a folder of audio, or shards")
     add("out", metavar="OUT", type=Path, help="a folder for the splits, or one file for all rows")
     add("--data_root", metavar="FOLDER", help="where the source's relative paths start")
     add("--valid", metavar="FRACTION", type=float, help=f"share for validation ({HELD_OUT})")
@@ -110,7 +110,7 @@ def _divided(rows: pa.Table, shares: dict[str, float], seed: int) -> dict[str, p
 def _write(outputs: dict[Path, pa.Table], source: Path, force: bool) -> None:
     """All or none, since one split from each of two runs would share speakers."""
     inputs = files_behind(source)
-    refuse_inputs(outputs, [path for path in inputs if path.is_file()], "OUT")
+    refuse_inputs(outputs, [path for path in inputs if not path.is_dir()], "OUT")
     with ExitStack() as pending:
         for path, rows in outputs.items():
             temporary = pending.enter_context(WrittenFiles(path.parent).writing(path, force=True))

@@ -16,6 +16,7 @@ from motet.core.metrics.error_rate import error_rates, percent_text, stats_text,
 from motet.core.text import normalize_text
 from motet.utils.errors import InputError
 from motet.utils.outputs import check_text_output, text_output
+from motet.utils.stores.urls import location
 
 WORST_SHOWN = 3
 # The share of the errors that --normalize must remove to be worth a hint.
@@ -24,7 +25,7 @@ WORTH_A_HINT = 0.2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("reference", metavar="REF", type=Path, help="`id text` lines, a trn file or a manifest")
+    add("reference", metavar="REF", type=location, help="`id text` lines, a trn file or a manifest")
     add("hypothesis", metavar="HYP", type=Path, help="the same, or - for standard input")
     add("--format", choices=FORMATS, help="of files of lines; by default their content tells")
     add("--normalize", action="store_true", help="ignore case and punctuation")

@@ -26,6 +26,7 @@ from motet.core.segmenting.segmenter import MODEL_LABELLED, Segmenter
 from motet.core.segmenting.sources import Row, Source, read_sources
 from motet.utils.errors import InputError
 from motet.utils.outputs import WrittenFiles, refuse_inputs
+from motet.utils.stores.urls import location
 
 # A larger share of badly fitting text is more likely the model's fault than the text's.
 MOST_MISMATCHED = 0.2
@@ -33,7 +34,7 @@ MOST_MISMATCHED = 0.2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", type=Path, help="a recording, a folder or a manifest")
+    add("source", metavar="SOURCE", type=location, help="a recording, a folder or a manifest")
     add("out", metavar="OUT", type=Path, help="the manifest to write, such as utterances.csv")
     add("--model", help="a CTC model to align text; without text, any recognizer to transcribe")
     add("--min_seconds", metavar="S", type=float, default=1.0, help="of an utterance (1)")
@@ -46,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"leave out text whose character error rate is higher ({MAX_MISMATCH})",
     )
     add("--ignore_text", action="store_true", help="cut as if the recordings had no text")
-    add("--data_root", type=Path, help="where a manifest's audio paths start")
+    add("--data_root", type=location, help="where a manifest's audio paths start")
     add("--language", metavar="CODE", help="for Whisper; detected by default")
     add(
         "--force", action="store_true", help="replace a manifest that is not Motet's, or was edited"

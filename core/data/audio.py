@@ -9,7 +9,7 @@ import numpy as np
 
 from motet.core.data import limits
 from motet.core.data.decoders import AudioFile, open_audio
-from motet.core.data.segment import AudioError, AudioSource, Segment
+from motet.core.data.segment import AudioError, AudioSource, Segment, in_memory
 from motet.core.data.sources import source_of
 from motet.utils.errors import InputError
 
@@ -85,13 +85,14 @@ def read_audio(
 ) -> "torch.Tensor":
     """Read float32 `[samples]`, the mean of the channels, resampled if `sample_rate` is given.
 
-    `source` is a path, or a dict of `file` and any of `start` and `stop` (samples), `offset` and
-    `duration` (seconds) and `channel` (from 0). The arguments `offset` and `duration` seek to a
-    window within that, which may be cut short by its end. Without `mono`, the result is
-    `[samples, channels]`.
+    `source` is a path, a URL, a file's bytes, a file object, or a dict of `file` and any of `start`
+    and `stop` (samples), `offset` and `duration` (seconds) and `channel` (from 0). The arguments
+    `offset` and `duration` seek to a window within that, which may be cut short by its end. Without
+    `mono`, the result is `[samples, channels]`.
     """
     import torch
 
+    source = in_memory(source)
     samples, rate = read_samples(source, offset=offset, duration=duration)
     signal = torch.from_numpy(samples).T
     if mono:

@@ -20,10 +20,12 @@ from motet.core.data.fingerprint import Fingerprinter, fingerprint
 from motet.core.data.pipeline import DynamicItem
 from motet.core.data.segment import Segment
 from motet.core.data.sources import source_of
+from motet.core.data.tables import AUDIO_FILE
 from motet.utils import plain
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, atomic_path
 from motet.utils.seeds import seed_host
+from motet.utils.stores.requests import url_of
 
 logger = logging.getLogger(__name__)
 
@@ -134,4 +136,6 @@ def _file_versions(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_file_versions(item) for item in value]
     name = str(value) if isinstance(value, str | Path) else ""
+    if url_of(name) and not AUDIO_FILE.search(name):  # Such as the page that a recording is from.
+        return None
     return source_of(Segment(name)).version() if os.sep in name or "." in name[1:] else None

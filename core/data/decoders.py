@@ -164,7 +164,8 @@ def open_audio(source: ByteSource) -> Iterator[AudioFile]:
         content = Content(stream)
         if not content.size:
             raise AudioError(f"{source.name} is empty.", "empty")
-        known = _known_parts(source, source.version()) if content.size > REMEMBERED_BYTES else []
+        version = source.version() if content.size > REMEMBERED_BYTES else None
+        known = _known_parts(source, version) if version else []
         parts = list(known) or find_parts(content)
         audio = AudioFile(source.name, stream)
         try:

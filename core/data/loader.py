@@ -8,6 +8,7 @@ import logging
 import math
 import multiprocessing
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from multiprocessing import resource_tracker
@@ -23,12 +24,15 @@ from motet.core.data.audio import AudioError
 from motet.core.data.batch import PaddedBatch
 from motet.core.data.plan import Plan, cut, share_of
 from motet.core.data.planner import PURITY, Planner, PlanSettings
+from motet.core.data.read_ahead import ReadAhead
+from motet.core.data.windows import USUAL_HOURS, cached_columns, warn_of_small_cache
 from motet.core.runtime import Runtime
 from motet.utils.ending import ending
 from motet.utils.errors import InputError, JobError, MotetError, did_you_mean, is_out_of_memory
 from motet.utils.internals import stop_workers
 from motet.utils.seeds import seed_host, use_deterministic_kernels
 from motet.utils.signals import blocked_for_children, obey_only
+from motet.utils.stores.objects import pin_objects
 from motet.utils.tuning import usable_cores
 
 logger = logging.getLogger(__name__)
@@ -97,6 +101,11 @@ class Loader:
         usual_workers = 0 if self.device.type != "cuda" else min(GPU_WORKERS, usable_cores() - 1)
         asked = self.settings.num_workers
         self.num_workers = usual_workers if asked is None else asked
+        self._cached, self._read_ahead = cached_columns(dataset), ReadAhead()
+        if self._cached:
+            pin_objects()
+        if self._cached and training:
+            warn_of_small_cache(self._cached, self.planner.windows)
         self._sampler = _Sampler()
         self._loader: DataLoader[Share] | None = None
         self._begun: int | None = None
@@ -133,7 +142,7 @@ class Loader:
         Custom plans are all made here, so that a bad one stops the run before its first step.
         """
         total, limit = 0, self.options.optimizer_step_limit or math.inf
-        if not self.planner.is_custom:
+        if not (self.planner.is_custom or (self.planner.windows and self.planner.repeats_rows)):
             return int(min(self.count(epochs[0]) * len(epochs), limit)) if epochs else 0
         for length in self.planner.lengths(epochs):
             if (total := total + self._taken(length)) >= limit:
@@ -153,7 +162,7 @@ class Loader:
 
     def shares(self, epoch: int, start: int) -> Iterator[Share]:
         """A share for each step from batch `start` on. An evaluation step takes a batch a rank."""
-        self._sampler.source = lambda: self._planned_shares(epoch, start)
+        self._sampler.source = lambda: self._announced(self._planned_shares(epoch, start))
         loader = self._data_loader()
         with blocked_for_children():
             shares = iter(loader)
@@ -165,6 +174,7 @@ class Loader:
 
     def close(self) -> None:
         stop_workers(self._loader)
+        self._read_ahead.close()
         self._loader = None
 
     def _plan(self, epoch: int) -> Plan:
@@ -184,6 +194,8 @@ class Loader:
                 index, everyones = first, plan[first]
                 batch, lengths = everyones, self.durations[everyones]
                 places = share_of(np.arange(len(batch)), lengths, job.rank, job.size)
+                if self.planner.windows:  # Each node then needs only some of a window's shards.
+                    places = np.array_split(np.argsort(batch, kind="stable"), job.size)[job.rank]
             else:
                 dealt = [plan[index] for index in range(first, min(first + job.size, count))]
                 index, everyones = first + job.rank, np.concatenate(dealt)
@@ -196,6 +208,22 @@ class Loader:
             rows = [[draws[place] for place in piece] for piece in pieces]
             seconds = float(self.durations[everyones].sum()) if self.has_durations else 0.0
             yield Share(index, epoch if self.training else None, rows, len(everyones), seconds)
+
+    def _announced(self, shares: Iterator[Share]) -> Iterator[Share]:
+        """The same shares, whose audio is asked for half a window before they are loaded."""
+        ahead = 1800 * (self.planner.window_hours or USUAL_HOURS) if self._cached else 0
+        waiting: deque[Share] = deque()
+        for share in shares:
+            waiting.append(share)
+            if self._cached:
+                rows = [row for piece in share.rows for row, _ in piece]
+                names = (files[row].as_py() or "" for files in self._cached for row in rows)
+                self._read_ahead.want(names)
+            ahead -= share.seconds
+            while waiting and (ahead <= 0 or not self._cached):
+                ahead += waiting[0].seconds
+                yield waiting.popleft()
+        yield from waiting
 
     def _data_loader(self) -> "DataLoader[Share]":
         if self._loader is None:

@@ -5,19 +5,18 @@ import json
 import logging
 import mmap
 import os
-import tempfile
 import time
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pyarrow as pa
 
 from motet.core.data.tables import storage_of
 from motet.utils.files import temporary_name
 from motet.utils.locks import acquire_lock
+from motet.utils.scratch import boot_id, scratch_folder
 
 logger = logging.getLogger(__name__)
 
@@ -65,8 +64,8 @@ def build_once(
 ) -> pa.Table:
     """Map the table stored under `key`. The first process to ask builds it, and others wait."""
     try:
-        name = hashlib.sha256(f"{_boot()} {key}".encode()).hexdigest()[:32]
-        path = _folder() / f"{name}.arrow"
+        name = hashlib.sha256(f"{boot_id()} {key}".encode()).hexdigest()[:32]
+        path = scratch_folder("tables") / f"{name}.arrow"
         held = acquire_lock(path.with_suffix(".lock"))
     except OSError as error:
         return _unshared(build(), error)
@@ -83,25 +82,6 @@ def build_once(
             return _unshared(table, error)
     pa.default_memory_pool().release_unused()
     return table
-
-
-def _folder() -> Path:
-    """On the machine's own disk by default, where mapping and locking can be relied on."""
-    chosen = os.environ.get("MOTET_CACHE")
-    # On Windows each user has a temporary folder, and every file's owner reads as 0.
-    user = os.getuid() if hasattr(os, "getuid") else 0
-    folder = Path(chosen, "tables") if chosen else Path(tempfile.gettempdir(), f"motet-{user}")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not chosen and folder.lstat().st_uid != user:
-        raise PermissionError(f"{folder} belongs to another user")
-    return folder.absolute()
-
-
-def _boot() -> str:
-    """Files aren't synced, which would take longer than the parsing, so none outlives a crash."""
-    with suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text()
-    return str(psutil.boot_time())
 
 
 def _distinct_columns(table: pa.Table) -> pa.Table:

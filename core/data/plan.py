@@ -63,7 +63,7 @@ def plan_epoch(
     random = np.random.default_rng([seed % 2**64, epoch % 2**64])
     count, rows = len(durations), None
     if weights is not None and count:
-        rows = _draw(np.asarray(weights, dtype=np.float64), random)
+        rows = draw(np.asarray(weights, dtype=np.float64), random)
     if drop_last and batch_size and batch_seconds is None:
         spare = count % batch_size
         dropped = random.choice(count, spare, replace=False) if shuffle else -1 - np.arange(spare)
@@ -127,7 +127,7 @@ def _microseconds(durations: np.ndarray) -> np.ndarray:
     return np.maximum(np.rint(lengths, out=lengths), 1, out=lengths)
 
 
-def _draw(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def draw(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Each row as often as its weight says, rounded up or down at random."""
     check_weights(weights)
     order = random.permutation(len(weights))

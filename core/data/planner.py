@@ -4,12 +4,14 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from motet.core.data.curriculum import ByEpoch, as_plan, as_weights, call, number_at
 from motet.core.data.plan import Plan, plan_epoch
+from motet.core.data.windows import hours_of_window, plan_by_window, windows_of
 from motet.utils.errors import InputError
 from motet.utils.seeds import seed_host
 
@@ -28,6 +30,7 @@ class PlanSettings:
     max_seconds: ByEpoch = None
     weights: Callable[..., Any] | None = None
     plan: Callable[..., Any] | None = None
+    window_hours: float | None = None
 
 
 class Planner:
@@ -56,12 +59,31 @@ class Planner:
             raise InputError("batch_seconds needs a dataset with durations. Use batch_size.")
         if has_limits and not self.has_durations:
             raise InputError("min_seconds and max_seconds need a dataset with durations.")
+        can_window = training and self.has_durations and hasattr(dataset, "table") and not has_plan
+        self.window_hours = hours_of_window(dataset, settings.window_hours) if can_window else 0
+        self.windows = windows_of(dataset, self.window_hours, seed)
         self.fingerprints: dict[int, str] = {}  # Of the custom plans made so far, by epoch.
         self._latest: tuple[int, Plan] | None = None
 
     @property
     def batching(self) -> dict[str, Any]:
         """With the data and the epoch, this decides a plan that is not custom."""
+        if not self.windows:
+            return self._limits_of_batches
+        return {
+            **self._limits_of_batches,
+            "window_hours": self.window_hours,
+            "windows": self._digest,
+        }
+
+    @cached_property
+    def _digest(self) -> str:
+        """The same rows may lie in other shards, after a resume or on another node."""
+        ends = [(len(rows), rows[0].item(), rows.sum().item()) for rows in self.windows]
+        return hashlib.sha256(repr(ends).encode()).hexdigest()[:8]
+
+    @property
+    def _limits_of_batches(self) -> dict[str, Any]:
         if self.settings.plan is not None:
             return {"seed": self.seed}
         seconds = self.settings.batch_seconds
@@ -94,7 +116,17 @@ class Planner:
         return len(self._whole(epoch) if has_curriculum else self.plan(epoch))
 
     def _whole(self, epoch: int) -> Plan:
-        return plan_epoch(self.durations, weights=self.weights, epoch=epoch, **self.batching)
+        return self._by_length(None, self.weights, epoch)
+
+    def _by_length(self, rows: np.ndarray | None, weights: np.ndarray | None, epoch: int) -> Plan:
+        """Of these rows, or of all."""
+        settings = {"weights": weights, "epoch": epoch, **self._limits_of_batches}
+        if self.windows:
+            return plan_by_window(self.durations, self.windows, kept=rows, **settings)
+        if rows is None:
+            return plan_epoch(self.durations, **settings)
+        plan = plan_epoch(self.durations[rows], **settings)
+        return replace(plan, rows=rows[plan.rows])
 
     def _custom(self, epoch: int) -> Plan:
         seed_host(self.seed, "plan", epoch)  # For functions that draw from the global generators.
@@ -120,10 +152,9 @@ class Planner:
             weights = factors if weights is None else factors * weights
         if weights is not None and not (weights := weights[rows]).any():
             raise InputError(f"Epoch {epoch} is empty: all its utterances have the weight 0.")
-        plan = plan_epoch(durations[rows], weights=weights, epoch=epoch, **self.batching)
-        if not len(plan):
+        if not len(plan := self._by_length(rows, weights, epoch)):
             raise InputError(f"Epoch {epoch} is smaller than one batch, and drop_last drops it.")
-        return replace(plan, rows=rows[plan.rows])
+        return plan
 
     def _users(self, epoch: int) -> Plan:
         plan = as_plan(self._call("plan", epoch), len(self.durations), epoch)

@@ -7,12 +7,19 @@ import io
 import os
 import stat
 from collections.abc import Hashable, Iterable
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
+from motet.core.data.members import Member, container_of, open_shard, version_of
 from motet.core.data.segment import AudioError, Segment
+from motet.utils.stores.objects import RemoteFile
+from motet.utils.stores.requests import url_of
 
 # An offset, and the bytes to show there in place of the stored ones.
 Patch = tuple[int, bytes]
+# A decoder asks for many small pieces, which memory gives faster.
+READ_AT_ONCE_BYTES = 1 << 21
 
 
 class ByteSource(Protocol):
@@ -56,8 +63,55 @@ class LocalFile(NamedTuple):
         return status.st_size, status.st_mtime_ns
 
 
+class Stored(NamedTuple):
+    """A member of a shard, or an object in a store."""
+
+    name: str
+
+    def open(self) -> BinaryIO:
+        member, container = Member.parse(self.name), container_of(self.name)
+        try:
+            stream = member.open_piece() if member else open_shard(self.name)
+        except FileNotFoundError:
+            raise AudioError(f"{container} doesn't exist.", "missing") from None
+        except OSError as error:
+            raise AudioError(f"{container} can't be opened ({error.strerror}).") from None
+        start = member.offset if member else 0
+        stop = start + member.size if member else stream.seek(0, os.SEEK_END)
+        if stop - start <= READ_AT_ONCE_BYTES:
+            with stream:
+                stream.seek(start)
+                return io.BytesIO(stream.read(stop - start))
+        if isinstance(stream, RemoteFile):
+            # Now, since a decoder would take a store's error for damaged audio.
+            stream.fetch(start, stop)
+        return cast(BinaryIO, ByteRange(stream, start, stop, closes=True))
+
+    def version(self) -> Hashable:
+        with suppress(OSError), open_shard(container_of(self.name)) as stream:
+            return version_of(stream)
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A file's bytes."""
+
+    name: str
+    data: bytes
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.data)
+
+    def version(self) -> None:
+        """Nothing about it is worth remembering, and its bytes must not be."""
+
+
 def source_of(segment: Segment) -> ByteSource:
-    return LocalFile(segment.file)
+    if segment.data is not None:
+        return InMemory(segment.file, segment.data)
+    is_stored = url_of(segment.file) or Member.parse(segment.file)
+    return Stored(segment.file) if is_stored else LocalFile(segment.file)
 
 
 class ByteRange(io.RawIOBase):
@@ -68,11 +122,21 @@ class ByteRange(io.RawIOBase):
     """
 
     def __init__(
-        self, stream: BinaryIO, start: int, stop: int, patches: Iterable[Patch] = ()
+        self,
+        stream: BinaryIO,
+        start: int,
+        stop: int,
+        patches: Iterable[Patch] = (),
+        closes: bool = False,
     ) -> None:
         self.stream, self.start, self.stop, self.patches = stream, start, stop, tuple(patches)
-        self.position = 0
+        self.position, self.closes = 0, closes
         self.name = ""
+
+    def close(self) -> None:
+        if self.closes:
+            self.stream.close()
+        super().close()
 
     def readable(self) -> bool:
         return True

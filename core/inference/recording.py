@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from motet.core.data.audio import audio_info, read_audio, resampler
-from motet.core.data.segment import AudioError, AudioSource, Segment
+from motet.core.data.segment import ENCODED, AudioError, AudioSource, Segment, in_memory
 from motet.utils.errors import InputError
 
 Audio = AudioSource | np.ndarray | Tensor
@@ -19,11 +19,11 @@ MOST_CHANNELS = 64
 
 
 class Recording:
-    """A file, a manifest's `wav` value, or samples at `given_rate`. Times are in seconds."""
+    """A file in any form that `read_audio` takes, or samples at `given_rate`. Times are seconds."""
 
     def __init__(self, audio: Audio, model_rate: int, given_rate: int | None = None) -> None:
         self.model_rate = model_rate
-        self._audio: Audio = audio
+        self._audio = audio = in_memory(audio)
         if isinstance(audio, FILES):
             self.name = Segment.of(audio).file
             self.rate, frames, _ = audio_info(audio)
@@ -63,12 +63,14 @@ class Recording:
 
 def is_one(audio: object) -> bool:
     """Whether it is one recording, and not a collection of them."""
-    return audio is None or isinstance(audio, (*FILES, np.ndarray, Tensor, bytes))
+    is_known = isinstance(audio, (*FILES, *ENCODED, np.ndarray, Tensor))
+    return audio is None or is_known or hasattr(audio, "read")
 
 
 def _samples_by_channels(audio: object) -> np.ndarray | Tensor:
     if not isinstance(audio, np.ndarray | Tensor):
-        raise InputError(f"Audio is a path, an array or a tensor, not {type(audio).__name__}.")
+        kind = type(audio).__name__
+        raise InputError(f"Audio is a path, a file or its bytes, an array or a tensor, not {kind}.")
     samples = audio[:, None] if audio.ndim == 1 else audio
     if samples.ndim == 2 and len(samples) == 1:
         samples = samples.T

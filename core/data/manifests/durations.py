@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from motet.core.data import tables
 from motet.core.data.audio import AudioError, audio_info
+from motet.utils.stores.requests import url_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ def map_audio(
 
     starts: Sequence[int] = range(0, len(sources), ROWS_A_TASK)
     bar = tqdm(total=len(sources), desc=title, unit=" files", delay=0.5, disable=None, leave=False)
-    pool = ThreadPoolExecutor(threads or min(16, os.cpu_count() or 1))
+    is_remote = any(map(url_of, tables.some_texts(sources)))
+    pool = ThreadPoolExecutor(threads or (16 if is_remote else min(16, os.cpu_count() or 1)))
     try:
         for first in range(0, len(starts), TASKS_AT_ONCE):
             for results in pool.map(task, starts[first : first + TASKS_AT_ONCE]):
@@ -88,6 +90,11 @@ def warn_of(errors: list[AudioError], name: str) -> None:
             "%s: %d of its audio files can't be read; `motet check` lists them. %s",
             *(name, len(errors), errors[0]),
         )
+
+
+def seconds_of(source: Any) -> float | None:
+    """None for bad audio, which `with_durations` reports."""
+    return None if isinstance(seconds := _duration(source), AudioError) else seconds
 
 
 def _duration(source: Any) -> float | AudioError:

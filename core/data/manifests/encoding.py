@@ -14,6 +14,7 @@ import pyarrow as pa
 from motet.core.data import limits
 from motet.utils.encoding import decode_text
 from motet.utils.errors import InputError
+from motet.utils.stores.urls import Url
 
 Content: TypeAlias = bytes | mmap.mmap
 
@@ -23,7 +24,7 @@ MAPPED_FROM_BYTES = 1 << 24
 def map_utf8(path: Path) -> mmap.mmap | None:
     """A large file that needs no unpacking or mending, without the cost of a copy."""
     with suppress(OSError, ValueError):
-        if path.stat().st_size >= MAPPED_FROM_BYTES:
+        if not isinstance(path, Url) and path.stat().st_size >= MAPPED_FROM_BYTES:
             with path.open("rb") as file:
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             # One byte is much quicker to search for than three.
@@ -36,7 +37,8 @@ def map_utf8(path: Path) -> mmap.mmap | None:
 def read_bytes(path: Path) -> bytes:
     """The file's content, unpacked if it is gzip."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read()
         if not data.startswith(b"\x1f\x8b"):
             return data
         pieces, size, packed = [], 0, gzip.GzipFile(fileobj=io.BytesIO(data))

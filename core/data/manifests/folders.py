@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -59,7 +59,7 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
     shown = ", ".join(path.name for path in sheets[:5])
     advice = f" To read a manifest, name it: {shown}." if sheets else ""
     if not audio and not listed:
-        raise InputError(f"{root} holds no audio files, wav.scp or metadata.csv.{advice}")
+        raise InputError(f"{root} holds no audio files, shards, wav.scp or metadata.csv.{advice}")
     if sheets and not (texts or listed or spans):
         logger.warning("%s was read as a folder of audio without transcripts.%s", root, advice)
 
@@ -83,6 +83,12 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
 def files_in(root: Path) -> list[Path]:
     """At any depth, without the hidden."""
     return [folder / name for folder, names in _walk(root, set()) for name in names]
+
+
+def lists_audio(root: Path, manifests: Container[str]) -> bool:
+    """Whether there is audio at any depth, or a file with one of these names."""
+    names = (name for _, names in _walk(root, set()) for name in names)
+    return any(AUDIO_FILE.search(name) or name.removesuffix(".gz") in manifests for name in names)
 
 
 def with_split_folders(raw: Raw, root: Path, files: list[str]) -> Raw:

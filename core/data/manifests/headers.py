@@ -1,6 +1,5 @@
 """Look at the headers of a few audio files, to settle what a manifest leaves open."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 
 from motet.core.data.audio import AudioInfo, audio_info
 from motet.core.data.manifests.durations import map_audio
-from motet.core.data.segment import Segment
 from motet.core.data.tables import Column
 from motet.utils.errors import InputError
 
@@ -37,6 +35,5 @@ def spread(values: np.ndarray, most: int) -> np.ndarray:
 
 def header_of(source: Any) -> AudioInfo | None:
     with suppress(InputError):
-        if os.path.isfile(Segment.of(source).file):  # noqa: PTH113  Path's raises on a long name.
-            return audio_info(source)
+        return audio_info(source)
     return None

@@ -5,6 +5,7 @@ from typing import Any
 
 from motet.core.data.manifests.raw import shorten
 from motet.utils.errors import InputError
+from motet.utils.stores.requests import url_of
 
 SAVE_FIRST = "Write the audio to files first, with Lhotse's CutSet.save_audios."
 
@@ -80,10 +81,10 @@ def _channels(recording: Mapping[str, Any], channel: int | list[int], cut: str) 
     source = {number: each for each in recording["sources"] for number in each["channels"]}[
         wanted[0]
     ]
-    if source["type"] != "file":
+    if source["type"] != "file" and not (source["type"] == "url" and url_of(source["source"])):
         raise InputError(
             f"the cut '{cut}' takes its audio from a {source['type']}, "
-            f"{shorten(source['source'])}, and Motet only reads files. {SAVE_FIRST}"
+            f"{shorten(source['source'])}, and Motet reads files and URLs. {SAVE_FIRST}"
         )
     if sorted(wanted) == sorted(source["channels"]):
         return {"file": source["source"]}

@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from motet.core.data import tables
+from motet.core.data.members import container_of
 from motet.core.data.tables import Column, anywhere
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
+from motet.utils.stores.urls import Url, location
 
 # Common Voice and LJSpeech list bare names, and keep the files in a subfolder.
 AUDIO_FOLDERS = ("", "clips", "wavs", "wav", "audio")
@@ -46,6 +48,8 @@ class Locator:
             return tables.struct_of(fields | {"file": self.resolve(fields["file"], where)})
         files = self.replace(column)
         relative = pc.and_not(pc.not_equal(files, ""), pc.starts_with(files, "/"))
+        if anywhere(relative):
+            relative = pc.and_not(relative, pc.match_substring_regex(files, r"^\w+://"))
         if not anywhere(relative):
             return files
         samples = files.filter(relative).slice(0, 20).to_pylist()
@@ -58,7 +62,7 @@ class Locator:
             files = pc.replace_substring(files, "\\", "/")
             samples = [sample.replace("\\", "/") for sample in samples]
         folder, suffix = self._layout(samples)
-        relative = pc.and_not(relative, pc.match_substring_regex(files, r"^(~/|[A-Za-z]:/|\w+://)"))
+        relative = pc.and_not(relative, pc.match_substring_regex(files, r"^(~/|[A-Za-z]:/)"))
         start, end, nothing = (pa.scalar(text, files.type) for text in (f"{folder}/", suffix, ""))
         joined = pc.binary_join_element_wise(start, _replace_start(files, "./", ""), end, nothing)
         return _replace_start(pc.if_else(relative, joined, files), "~/", f"{Path.home()}/")
@@ -82,9 +86,12 @@ class Locator:
         return bool(tables.AUDIO_FILE.search(text)) or any(map(self._exists, names))
 
     def _exists(self, name: str) -> bool:
-        return os.path.isfile(self.root / name)  # noqa: PTH113  Path's raises on a long name.
+        path = self.root / container_of(name)
+        # Path's own raises on a long name.
+        return path.is_file() if isinstance(path, Url) else os.path.isfile(path)  # noqa: PTH113
 
     def _layout(self, samples: list[str]) -> tuple[Path, str]:
+        samples = samples[:2] if isinstance(self.root, Url) else samples  # Each look is a request.
         for folder in AUDIO_FOLDERS:
             for suffix in IMPLIED_SUFFIXES:
                 if any(self._exists(f"./{folder}/{name}{suffix}") for name in samples):
@@ -93,7 +100,7 @@ class Locator:
 
 
 def _absolute(path: PathLike) -> Path:
-    return Path(path).expanduser().absolute()
+    return location(path).expanduser().absolute()
 
 
 def _replace_start(column: Column, old: str, new: str) -> Column:

@@ -16,6 +16,7 @@ from motet.core.data.manifests.annotations.options import span_options
 from motet.core.data.manifests.paths import Locator
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.records import Record, from_records
+from motet.core.data.manifests.shards.patterns import is_pattern
 from motet.core.data.manifests.standard import (
     SAME_AUDIO,
     refuse_duplicates,
@@ -24,6 +25,7 @@ from motet.core.data.manifests.standard import (
 )
 from motet.utils.encoding import default_encoding
 from motet.utils.files import PathLike
+from motet.utils.stores.urls import version_of
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +46,7 @@ def read_manifest(
     tiers: str | None = None,
     join_seconds: float | None = None,
 ) -> pa.Table:
-    """Read a file or a folder in any of the forms that docs/data.md lists.
+    """Read a file, folder, pattern or URL in any of the forms of docs/data.md and shards.md.
 
     The table has `id`, and those of `wav`, `duration`, `text`, `speaker` and `label` that the
     source gives, beside its own columns. Paths are absolute. Durations that aren't stated are
@@ -53,10 +55,10 @@ def read_manifest(
     docs/annotations.md.
     """
     path = forms.locate(source)
-    locator = locator_for(path, data_root, replacements)
+    locator, several = locator_for(path, data_root, replacements), forms.files_read_together(path)
 
     def build() -> pa.Table:
-        table = _sound_table(raw := forms.read_raw(path, locator), locator)
+        table = _sound_table(raw := forms.read_raw(path, locator, several), locator)
         for row, first in sharing_audio(table[:ROWS_COMPARED])[:1]:
             logger.warning("%s", raw.error(row, f"{raw.unit} {raw.number(first)} {SAME_AUDIO}"))
         return durations.with_durations(table, str(path)) if measure else table
@@ -70,15 +72,16 @@ def read_manifest(
             durations.warn_of(errors, str(path))
         return unchanged
 
-    files = forms.files_behind(path) if path.is_file() else []
+    files = forms.files_behind(path, several) if several or path.is_file() else []
+    versions = [(str(file), *version_of(file)) for file in files]
     with (
         default_encoding(encoding) as encoding,
         span_options(spans_from, tiers, join_seconds) as spans,
     ):
-        if sum(file.stat().st_size for file in files) < mapped.SMALL_BYTES:
+        if sum(size for _, size, _ in versions) < mapped.SMALL_BYTES:
             return mapped.share(build())
         readers = sorted(Path(__file__).parent.rglob("*.py"))
-        key = [locator, measure, encoding, spans, *map(_version, files + readers)]
+        key = [locator, measure, encoding, spans, versions, *map(version_of, readers)]
         return mapped.build_once(repr(key), build, is_fresh)
 
 
@@ -109,7 +112,8 @@ def raw_of(rows: Rows) -> Raw:
 def locator_for(
     path: Path, data_root: PathLike | None, replacements: Mapping[str, PathLike] | None = None
 ) -> Locator:
-    return Locator.of(path if path.is_dir() else path.parent, data_root, replacements)
+    is_folder = not is_pattern(path) and path.is_dir()
+    return Locator.of(path if is_folder else path.parent, data_root, replacements)
 
 
 def _sound_table(raw: Raw, locator: Locator | None) -> pa.Table:
@@ -120,8 +124,3 @@ def _sound_table(raw: Raw, locator: Locator | None) -> pa.Table:
             raise raw.error(row, "no audio file is named. Fill it in, or remove the row.")
     refuse_duplicates(raw, table["id"])
     return table
-
-
-def _version(path: Path) -> tuple[object, ...]:
-    status = path.stat()
-    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino

@@ -37,7 +37,8 @@ def as_source(raw: Raw, name: str) -> Column:
     fields = tables.fields_of(column)
     if "bytes" in fields and fields["bytes"].null_count < len(column):
         raise InputError(
-            f"{raw.name} holds the audio itself in '{name}'. Write it to files, and list those."
+            f"{raw.name} holds the audio itself in '{name}'. Save it in a file whose name ends in "
+            ".parquet, or write the audio to files and list those."
         )
     files = fields.get("file", fields.get("path"))
     if files is None or not tables.is_text(files.type):

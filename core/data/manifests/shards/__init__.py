@@ -1,0 +1,1 @@
+"""Shards: tars and Parquet files that hold the audio itself."""
