@@ -19,7 +19,7 @@ from motet.core.porting.lengths import convert_lengths_for_speechbrain
 from motet.core.porting.review import listing_edits, review_brain
 from motet.core.runtime import Runtime
 from motet.core.training.hooks import needs_no_sync
-from motet.core.training.loop.trainer import Sets, Trainer
+from motet.core.training.loop.trainer import Sets, Trainer, parallelism_for
 from motet.core.training.position import ENDLESS, EpochCounter, Stage
 from motet.core.training.step.updater import Choice
 from motet.utils.distributed.devices import choose_device
@@ -77,7 +77,11 @@ class Brain:
             use_deterministic_kernels()
 
         self.device = choose_device(run_opts.device, job.place)
-        self.modules: Any = nn.ModuleDict(modules).to(self.device)
+        runtime = Runtime(job, run_opts, self.device, hparams.get("seed", 0))
+        self.modules: Any = nn.ModuleDict(modules)
+        parallelism = parallelism_for(runtime)
+        parallelism.spread(dict(self.modules.items()))
+        self.modules.to(self.device)
         objects = {**hparams, **dict(self.modules.items())}
         review_brain(type(self), objects, checkpointer, self._has_relative_lengths)
         convert_lengths_for_speechbrain()
@@ -92,8 +96,7 @@ class Brain:
         self.checkpointer = checkpointer
         self.state: dict[str, Any] = {}
         self.step = 0
-        runtime = Runtime(job, run_opts, self.device, hparams.get("seed", 0))
-        self._trainer = Trainer(self, runtime)
+        self._trainer = Trainer(self, runtime, parallelism)
 
     def fit(
         self,

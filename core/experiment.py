@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from motet.core.agreement import comparable_settings, require_same
+from motet.core.checkpoint.mirror import Mirror
 from motet.core.config import Recipe
 from motet.core.config.command_line import read_command_line
 from motet.core.config.recipe import read_document
@@ -30,9 +31,12 @@ from motet.core.runs.contents import (
 from motet.core.runs.defaults import Defaults, is_shipped, stored_defaults, with_new_keys
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.launchers import Launchers
+from motet.core.training.step.sharded import is_sharding
 from motet.utils import launch
+from motet.utils.distributed import run_once_per_job
 from motet.utils.distributed.devices import choose_device, warn_of_hidden_gpus
 from motet.utils.distributed.job import Job, join
+from motet.utils.distributed.sharding import sharding_while_building, weight_exchange
 from motet.utils.encoding import default_encoding
 from motet.utils.ending import ending
 from motet.utils.errors import InputError
@@ -40,6 +44,7 @@ from motet.utils.files import PathLike
 from motet.utils.logs import log_to_console
 from motet.utils.seeds import seed_host, use_deterministic_kernels
 from motet.utils.signals import signals
+from motet.utils.stores.requests import url_of
 from motet.utils.tuning import tune_process
 
 logger = logging.getLogger(__name__)
@@ -105,6 +110,9 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
     _until_next_start.enter_context(spans)
     _until_next_start.enter_context(spans_by_default(not is_uncut))
     folder = RunFolder(_output_folder(recipe), options.restart, options.test_only, recipe.path)
+    if options.checkpoint_mirror and restart and not options.debug:
+        # Now, since a job that is preempted before it trains comes back without --restart.
+        run_once_per_job(Mirror(options.checkpoint_mirror).forget_runs_within)
     launchers.record(folder.disks, begins_anew=restart)
     logger.info("Running %s in %s.", recipe.path, folder.path)
     warn_before_brain([recipe.path])
@@ -112,7 +120,11 @@ def _start(arguments: list[str], default_recipe: Path | None) -> tuple[dict[str,
     seed = _seed(recipe)
     seed_host(seed, "building")
     torch.manual_seed(seed % 2**63)
-    hparams = {"recipe": recipe, **recipe.build()}
+    with ExitStack() as building:
+        if is_sharding(job, options):
+            exchange = weight_exchange(job, options.shard_over)
+            building.enter_context(sharding_while_building(exchange))
+        hparams = {"recipe": recipe, **recipe.build()}
     environment = _environment(recipe, options, job, device) | {READS_SPANS: not is_uncut}
     if defaults:
         if defaults.epochs and hparams.get("epochs") is None:
@@ -161,6 +173,11 @@ def _output_folder(recipe: Recipe) -> Path:
     folder = recipe.get("output_folder")
     if folder is None or folder == "":
         raise InputError(f"{recipe.path} has no output_folder. Add one, or pass --output_folder.")
+    if url_of(str(folder)):
+        raise InputError(
+            f"output_folder must be on a disk, unlike {folder}. To keep the checkpoints there too, "
+            "pass --checkpoint_mirror."
+        )
     return Path(str(folder))
 
 

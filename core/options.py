@@ -83,3 +83,12 @@ class RunOptions:
     spans_from: str | None = option(None, SPAN_HELP["spans_from"], shares_name=True)
     tiers: str | None = option(None, SPAN_HELP["tiers"], shares_name=True)
     join_seconds: float | None = option(None, SPAN_HELP["join_seconds"], least=0, shares_name=True)
+    parallelism: Literal["replicated", "sharded"] = option(
+        "replicated", "whether each rank holds the whole model or a part", shares_name=True
+    )
+    shard_over: Literal["job", "node"] = option(
+        "job", "the ranks that share one copy of a sharded model", shares_name=True
+    )
+    checkpoint_mirror: str | None = option(
+        None, "an s3:// or gs:// URL that gets a copy of each checkpoint", shares_name=True
+    )

@@ -1,10 +1,12 @@
 """Kills a training at random instants, and checks that it ends as if nothing had happened.
 
-    python -m tests.soak [--kills N] [--seed S]
+    python -m tests.soak [--kills N] [--seed S] [--sharded]
 
 Each round draws a cluster, and starts one run again and again until it finishes. Every other run
 validates by steps, averages its weights and follows a curriculum. The seed decides
 the clusters, victims, wipes and delays; the instant that a delay leads to also depends on the load.
+
+With --sharded the model is sharded, and the data comes by windows from tars in an S3 server.
 """
 
 import argparse
@@ -16,21 +18,26 @@ import sys
 import tempfile
 import threading
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, wraps
 from pathlib import Path
 
 import psutil
 
+from motet.core import cli
 from motet.core.checkpoint.disk_store import DiskStore
 from motet.core.checkpoint.manager import CheckpointManager
+from motet.core.checkpoint.save import Save
 from motet.core.training.loop.fitting import FitLoop
 from motet.core.training.loop.steps import Steps
 from motet.core.training.loop.trainer import Trainer
 from motet.core.training.state.saver import CheckpointSaver
 from tests.core.checkpoint import laden
+from tests.core.data.shards import make_corpus
 from tests.harness import Cluster, note
 from tests.harness.inside import own_rank
+from tests.harness.store import Store
 
 FLAGS = ("--epochs", 12, "--ckpt_interval_steps", 2)
 CLUSTERS = (
@@ -43,8 +50,9 @@ CLUSTERS = (
 PHASES = {
     "a save": [
         (CheckpointSaver, "save"),
-        (DiskStore, "_write"),
-        (DiskStore, "_name"),
+        (Save, "_write"),
+        (Save, "_seal"),
+        (Save, "_name"),
         (DiskStore, "_prune"),
     ],
     "a training step": [(Steps, "_train_on")],
@@ -114,7 +122,8 @@ def phases_at_death(job, rank):
 
 
 class Soak:
-    def __init__(self, folder, kills, seed):
+    def __init__(self, folder, kills, seed, shards=None):
+        self.shards = shards
         self.folder, self.kills_left, self.random = folder, kills, random.Random(seed)
         self.victims, self.landings, self.wipes, self.rounds = Counter(), Counter(), 0, 0
         self.unbroken = cache(self._run_unbroken)
@@ -123,6 +132,7 @@ class Soak:
         nodes, disks = CLUSTERS[self.rounds % len(CLUSTERS)]
         self.rounds += 1
         by_steps = laden.BY_STEPS if self.rounds % 2 else ()
+        by_steps += self._sharding(nodes)
         # Workers don't change the result, but they are more processes to leave behind.
         flags = ("--workers", self.random.choice([0, 0, 1]), *by_steps)
         with Cluster(self.folder / f"round-{self.rounds}", nodes, disks) as cluster:
@@ -135,11 +145,19 @@ class Soak:
                     assert laden.resumed_step(job) >= committed, f"A save was lost.\n{job.output}"
                 if not was_killed:
                     break
-                self._perhaps_wipe(cluster, job)
-            is_same = laden.outcome(cluster, job) == self.unbroken(sum(nodes), *by_steps)
+                if not self.shards or "node" in flags:  # Else each part has only one copy.
+                    self._perhaps_wipe(cluster, job)
+            is_same = laden.outcome(cluster, job) == self.unbroken(tuple(nodes), *by_steps)
             assert is_same, f"The run in {cluster.folder} differs from an unbroken one."
         print(f"Round {self.rounds}, nodes {nodes}, disks {disks}: identical.", end=" ")
         print(f"{self.kills_left} kills to go.", flush=True)
+
+    def _sharding(self, nodes):
+        if not self.shards:
+            return ()
+        over = "node" if nodes == [2, 2] else "job"
+        data = "--recordings", self.shards, "--window_hours", 12 / 3600
+        return "--parallelism", "sharded", "--shard_over", over, *data
 
     def _kill(self, job, target):
         """Returns False if the job finished first."""
@@ -169,21 +187,33 @@ class Soak:
             cluster.wipe(self.random.randrange(len(cluster.nodes)))
             self.wipes += 1
 
-    def _run_unbroken(self, ranks, *flags):
-        with Cluster(self.folder / f"unbroken-{ranks}-{len(flags)}", [ranks]) as cluster:
+    def _run_unbroken(self, nodes, *flags):
+        nodes = nodes if "node" in flags else [sum(nodes)]
+        with Cluster(tempfile.mkdtemp(dir=self.folder), nodes) as cluster:
             return laden.outcome(cluster, cluster.run(laden.main, *FLAGS[:2], *flags))
+
+
+def serve_shards(folder, stack):
+    store = stack.enter_context(Store())
+    os.environ.update(store.env, MOTET_CACHE=str(folder / "cache"))
+    corpus = make_corpus(folder / "files", count=24, seconds=1)
+    cli.main(["pack", str(corpus), str(folder / "tars"), "--shard_mb", "0.15"])
+    return f"{store.bucket(folder / 'tars')}/*.tar"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sharded", action="store_true")
     arguments = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="motet-soak-"))
     print(f"Working in {folder}, which stays if a check fails.", flush=True)
-    soak = Soak(folder, arguments.kills, arguments.seed)
-    while soak.kills_left:
-        soak.run_round()
+    with ExitStack() as stack:
+        shards = serve_shards(folder, stack) if arguments.sharded else None
+        soak = Soak(folder, arguments.kills, arguments.seed, shards)
+        while soak.kills_left:
+            soak.run_round()
     shutil.rmtree(folder)
 
     def listed(counts):

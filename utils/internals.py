@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree
 from torch.utils.data import DataLoader
 
 assert_async = torch._assert_async
@@ -14,6 +15,13 @@ foreach_copy_ = torch._foreach_copy_
 foreach_lerp_ = torch._foreach_lerp_
 foreach_mul_ = torch._foreach_mul_
 foreach_norm = torch._foreach_norm
+map_instances = _pytree.tree_map_only
+without_subclass_overrides = torch._C.DisableTorchFunctionSubclass
+
+
+def version_of(tensor: Tensor) -> int:
+    """How often it was changed in place."""
+    return tensor._version
 
 
 def cpu_has_bfloat16() -> bool:

@@ -24,12 +24,17 @@ def tune_process() -> None:
 
     # Gradients and Adam's moments drift into denormal numbers, which are many times slower.
     torch.set_flush_denormal(True)
+    # glibc gives large blocks back to the system, and each step would fault them in again.
+    keep_freed_blocks(under=1 << 25)
+
+
+def keep_freed_blocks(under: int) -> None:
+    """Have glibc reuse freed memory of up to so many bytes, and give back larger blocks."""
     if sys.platform == "linux":
-        # glibc gives large blocks back to the system, and each step would fault them in again.
         with suppress(OSError, AttributeError):
             mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_M_MMAP_THRESHOLD, 1 << 25)
-            mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+            mallopt(_M_MMAP_THRESHOLD, under)
+            mallopt(_M_TRIM_THRESHOLD, 32 * under)
 
 
 def quickest_precision(device: "torch.device") -> str:

@@ -16,6 +16,7 @@ from motet.utils.files import sha256_of
 FORMAT = 1
 MANIFEST = "checkpoint.json"
 NEWEST_KEPT = 2
+LAYOUTS = ("replicated", "sharded")
 _NAME = re.compile(r"ckpt-(\d+)-(\d+)")
 
 
@@ -100,25 +101,43 @@ class Checkpoint:
         """Whether `fit` saved it, so that training can resume from it."""
         return "end_of_epoch" in self.meta and "optimizer_step" in self.meta
 
-    def on_disk(self, folder: Path) -> "Checkpoint":
+    def on_disk(self, folder: Path, name: str | None = None) -> "Checkpoint":
         """The same checkpoint under this node's path to the folder."""
-        return replace(self, path=folder / self.path.name)
+        return replace(self, path=folder / (name or self.path.name))
 
     def manifest_text(self) -> str:
-        fields = {"format": FORMAT, "layout": "replicated", **asdict(self)}
+        layout = LAYOUTS[any(map(is_part, self.files))]
+        fields = {"format": FORMAT, "layout": layout, **asdict(self)}
         del fields["path"]
         return json.dumps({**fields, "sha256": _checksum(fields)}, indent=2) + "\n"
 
-    def verify(self) -> None:
-        for name, expected in self.files.items():
-            try:
-                size = (self.path / name).stat().st_size
-                if size != expected["bytes"]:
-                    raise DamagedError(f"{name} has {size} bytes of {expected['bytes']}")
-                if sha256_of(self.path / name) != expected["sha256"]:
-                    raise DamagedError(f"{name} fails its checksum")
-            except OSError as error:
-                raise DamagedError(f"{name}: {error.strerror}") from None
+    def verify(self, names: Iterable[str] | None = None) -> None:
+        """Check all its files, or these."""
+        for name in self.files if names is None else names:
+            found, path = None, self.path / name
+            with suppress(OSError):
+                found = {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
+            if problem := difference(name, self.files[name], found):
+                raise DamagedError(problem)
+
+
+def difference(name: str, stated: Mapping[str, Any], found: Mapping[str, Any] | None) -> str:
+    """How a file differs from its entry in a manifest, or ""."""
+    if found is None:
+        hint = " (each rank writes its part to its own node's disk)" * is_part(name)
+        return f"{name} is missing or unreadable{hint}"
+    if found["bytes"] != stated["bytes"]:
+        return f"{name} has {found['bytes']} bytes of {stated['bytes']}"
+    return f"{name} fails its checksum" * (found["sha256"] != stated["sha256"])
+
+
+def part_files(number: int) -> tuple[str, str]:
+    """The names of the state and the tensors that one rank of a sharded job writes."""
+    return f"part-{number:05d}.json", f"part-{number:05d}.safetensors"
+
+
+def is_part(name: str) -> bool:
+    return name.startswith("part-")
 
 
 def name_for(restart: int, number: int) -> str:
@@ -142,13 +161,20 @@ def unfinished_in(folder: Path) -> list[Path]:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    manifest = b""
+    with suppress(OSError):
+        manifest = (path / MANIFEST).read_bytes()
+    return parse_checkpoint(manifest, path)
+
+
+def parse_checkpoint(manifest: bytes, path: Path) -> Checkpoint:
     try:
-        fields = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+        fields = json.loads(manifest)
         is_newer = fields["format"] > FORMAT
         stored_checksum = fields.pop("sha256", None)
-    except (OSError, ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError):
         raise DamagedError(f"{MANIFEST} is missing or unreadable") from None
-    if is_newer or (stored_checksum == _checksum(fields) and fields["layout"] != "replicated"):
+    if is_newer or (stored_checksum == _checksum(fields) and fields["layout"] not in LAYOUTS):
         raise InputError(
             f"{path} was written by a newer Motet (format {fields['format']}, layout "
             f"{fields.get('layout')}); this one reads format {FORMAT}. Upgrade Motet."

@@ -9,11 +9,13 @@ from motet.core.checkpoint import catalog, states
 from motet.core.checkpoint.catalog import Checkpoint, Ranking
 from motet.core.checkpoint.contents import Stored
 from motet.core.checkpoint.manager import CheckpointManager, SaveRequest
+from motet.core.checkpoint.mirror import Mirror
 from motet.core.runs.records import as_json
 from motet.utils.distributed.guard import calling_line
 from motet.utils.distributed.job import Job, current_job
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
+from motet.utils.stores.requests import url_of
 
 Keys = str | Iterable[str] | None
 
@@ -22,8 +24,8 @@ class Checkpointer:
     """Keeps the two newest checkpoints, the `keep_best` best for each key, and every n-th epoch's.
 
     Brain finds its own state and saves it by itself. `recoverables` adds objects that neither it
-    nor the YAML holds; `exclude` leaves some out, by name or as objects. Every rank must make the
-    same calls.
+    nor the YAML holds; `exclude` leaves some out, by name or as objects. `mirror` is a URL
+    in an object store that gets a copy of each checkpoint. Every rank must make the same calls.
     """
 
     def __init__(
@@ -36,7 +38,13 @@ class Checkpointer:
         keep_best: int = 1,
         keep_every: int | None = None,
         exclude: Iterable[Any] = (),
+        mirror: str | None = None,
     ) -> None:
+        if url_of(checkpoints_dir):
+            raise InputError(
+                f"Checkpoints are written to a disk, not to {checkpoints_dir}. To keep a copy "
+                "there, pass --checkpoint_mirror."
+            )
         self.exclude = _as_list(exclude)
         self.recoverables: dict[str, Any] = {}
         self.add_recoverables(recoverables or {})
@@ -44,6 +52,7 @@ class Checkpointer:
         every = _count("keep_every", keep_every) if keep_every else None
         ranking = Ranking(_as_list(min_keys), _as_list(max_keys), best, every)
         self._manager = CheckpointManager(Path(checkpoints_dir), ranking)
+        self._manager.mirror = Mirror(mirror) if mirror else None
         # Scripts write files of their own there. A disk that refuses is reported at the first save.
         with suppress(OSError):
             self.checkpoints_dir.mkdir(parents=True, exist_ok=True)
@@ -133,6 +142,7 @@ class Checkpointer:
         manager.start_save(states.capture(job, self._objects()), job.broadcast(call, stored_meta))
         manager.commit()
         manager.store.wait_for_threads()
+        manager.store.wait_for_mirror()
         return manager.store.checkpoints[-1]
 
 

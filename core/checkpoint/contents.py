@@ -3,10 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +13,14 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
+from motet.core.checkpoint.catalog import is_part, part_files, read_checkpoint
+from motet.core.checkpoint.parts import merge
+from motet.core.checkpoint.tensor_file import DTYPES, bytes_of, memory_of, safetensors_pieces
 from motet.utils import plain
 from motet.utils.errors import JobError
-from motet.utils.files import CHUNK_BYTES
 
 STATE, TENSORS = "state.json", "tensors.safetensors"
 AVERAGE = "moving average"  # The object that holds the weights of --ema_decay.
-_DTYPES = {
-    torch.bool: "BOOL",
-    torch.uint8: "U8",
-    torch.int8: "I8",
-    torch.int16: "I16",
-    torch.uint16: "U16",
-    torch.int32: "I32",
-    torch.uint32: "U32",
-    torch.int64: "I64",
-    torch.uint64: "U64",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.float32: "F32",
-    torch.float64: "F64",
-}
 
 
 @dataclass
@@ -59,9 +45,12 @@ class InSource:
 class Contents:
     """State split into JSON and tensors. It shares memory with the training until `copy_aside`."""
 
-    def __init__(self, state: dict[str, Any]) -> None:
+    def __init__(self, state: dict[str, Any], number: int | None = None) -> None:
+        """`number` makes it that part of a sharded checkpoint."""
+        self.number = number
+        self.part: Contents | None = None  # What only this rank holds, if the model is sharded.
         self.tensors: dict[str, torch.Tensor] = {}
-        self._key_of: dict[tuple[Any, ...], str] = {}
+        self._key_of: dict[Hashable, str] = {}
         self._parameters: list[str] = []
         self.tree = {name: plain.encode(value, name, self._encode) for name, value in state.items()}
 
@@ -72,15 +61,16 @@ class Contents:
     def digest(self) -> str:
         digest = hashlib.sha256(json.dumps(self.tree).encode())
         for tensor in self.tensors.values():
-            digest.update(_bytes_of(tensor.cpu().contiguous()))
+            digest.update(bytes_of(tensor))
         return digest.hexdigest()
 
     def write(self, folder: Path) -> dict[str, dict[str, Any]]:
         """Returns each file's size and checksum."""
         self._refuse_nonfinite_weights()
+        tree, tensors = (STATE, TENSORS) if self.number is None else part_files(self.number)
         return {
-            STATE: write_file(folder / STATE, [json.dumps(self.tree).encode()]),
-            TENSORS: write_file(folder / TENSORS, self._safetensors()),
+            tree: write_file(folder / tree, [json.dumps(self.tree).encode()]),
+            tensors: write_file(folder / tensors, safetensors_pieces(self.tensors)),
         }
 
     def _encode(self, value: Any, where: str) -> Any:
@@ -88,7 +78,7 @@ class Contents:
             if value.is_complex():
                 parts = torch.view_as_real(value.detach().resolve_conj())
                 return {"$complex": self._encode(parts, where)}
-            if value.dtype in _DTYPES:
+            if value.dtype in DTYPES:
                 return {"$tensor": self._add(value, where)}
         if isinstance(value, OnDevice):
             return {"$on device": self._encode(value.tensor, where)}
@@ -105,8 +95,7 @@ class Contents:
 
     def _add(self, tensor: torch.Tensor, where: str) -> str:
         """Tied weights are stored once."""
-        view = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if view not in self._key_of:
+        if (view := memory_of(tensor)) not in self._key_of:
             key = where if where not in self.tensors else f"{where}#{len(self.tensors)}"
             self._key_of[view], self.tensors[key] = key, tensor.detach()
             if isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point():
@@ -122,33 +111,22 @@ class Contents:
                     "earlier checkpoints are intact: resume with a lower learning rate."
                 )
 
-    def _safetensors(self) -> Iterator[Any]:
-        """In pieces, so that one pass writes and checksums, with no copy and without the GIL."""
-        # Widest first keeps every tensor aligned.
-        ordered = sorted(self.tensors.items(), key=lambda item: -item[1].element_size())
-        header, offset = {}, 0
-        for key, tensor in ordered:
-            span = [offset, offset := offset + tensor.numel() * tensor.element_size()]
-            header[key] = {
-                "dtype": _DTYPES[tensor.dtype],
-                "shape": tensor.shape,
-                "data_offsets": span,
-            }
-        text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
-        yield len(text).to_bytes(8, "little") + text
-        for _, tensor in ordered:
-            data = _bytes_of(tensor)
-            for start in range(0, len(data), CHUNK_BYTES):
-                yield data[start : start + CHUNK_BYTES]
-
 
 class Stored:
-    """The state in a checkpoint's folder. Each `read` gives values of its own."""
+    """The state in a checkpoint's folder, with the parts of a sharded one put together."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._tree = json.loads((folder / STATE).read_text(encoding="utf-8"))
+        listed = read_checkpoint(folder).files
+        parts = [name for name in listed if is_part(name) and name.endswith(".json")]
+        files = {STATE: TENSORS} | {name: name.replace(".json", ".safetensors") for name in parts}
+        self._trees = {
+            folder / tensors: json.loads((folder / tree).read_text(encoding="utf-8"))
+            for tree, tensors in files.items()
+            # What all ranks hold can be read from a disk that lacks the others' parts.
+            if tree == STATE or (folder / tree).exists()
+        }
+        self._tree = self._trees[folder / TENSORS]
 
     @property
     def names(self) -> list[str]:
@@ -158,36 +136,44 @@ class Stored:
         return name in self._tree
 
     def read(self, name: str) -> Any:
-        with self._decoders() as decoders:
-            return plain.decode(self._tree[name], decoders)
+        """An object's state, in memory of its own."""
+        return self._decode(name, torch.clone, {})
 
-    def read_averaged(self, name: str) -> Any:
-        """An object's state as it was validated: with the moving average of its weights, if any."""
-        averages = self._tree.get(AVERAGE, {}).get("weights", {}).get(name)
-        if not averages:
-            return self.read(name)
-        with self._decoders() as decoders:
-            state, averaged = (
-                plain.decode(self._tree[name], decoders),
-                plain.decode(averages, decoders),
-            )
-        return state | {key: tensor.to(state[key].dtype) for key, tensor in averaged.items()}
+    def map(self, name: str, stand_ins: Mapping[str, Any] | None = None) -> Any:
+        """Like `read`, but tensors are read only when used, and keep the file's space in use.
 
-    @contextmanager
-    def _decoders(self) -> Iterator[dict[str, Any]]:
-        frozen = cache(_frozen_weights)
-        with safe_open(self.folder / TENSORS, framework="pt") as file:
-            yield {
-                # A mapped tensor would keep a pruned checkpoint's space in use.
-                "$tensor": lambda key: file.get_tensor(key).clone(),
-                "$on device": _to_accelerator,
-                "$in source": lambda place: frozen().read(*place),
-                "$complex": torch.view_as_complex,
-                "$array": torch.Tensor.numpy,
-                "$number": lambda tensor: tensor.numpy()[()],
-                "$size": torch.Size,
-                "$dtype": lambda name: getattr(torch, name),
-            }
+        `stand_ins` replace, by key, frozen weights that would be read from a pretrained model.
+        """
+        return self._decode(name, lambda tensor: tensor, stand_ins or {})
+
+    def read_averaged(self, name: str, stand_ins: Mapping[str, Any] | None = None) -> Any:
+        """Like `map`, as it was validated: with the moving average of its weights, if any."""
+        state = self.map(name, stand_ins)
+        if AVERAGE not in self or not (averages := self.map(AVERAGE)["weights"].get(name)):
+            return state
+        return state | {key: tensor.to(state[key].dtype) for key, tensor in averages.items()}
+
+    def _decode(self, name: str, keep: Callable[[Any], Any], stand_ins: Mapping[str, Any]) -> Any:
+        states, frozen = list[Any](), cache(_frozen_weights)
+        for path, trees in self._trees.items():
+            if states and name not in trees:
+                continue
+            tree = trees[name]
+            unread = {k: v for k, v in stand_ins.items() if "$in source" in tree.get(k, ())}
+            with safe_open(path, framework="pt") as file:
+                decoders: dict[str, Any] = {
+                    "$tensor": lambda key: keep(file.get_tensor(key)),
+                    "$on device": _to_accelerator,
+                    "$in source": lambda place: frozen().read(*place),
+                    "$complex": torch.view_as_complex,
+                    "$array": torch.Tensor.numpy,
+                    "$number": lambda tensor: tensor.numpy()[()],
+                    "$size": torch.Size,
+                    "$dtype": lambda name: getattr(torch, name),
+                }
+                state = plain.decode(tree | dict.fromkeys(unread) if unread else tree, decoders)
+            states.append(state | unread if unread else state)
+        return reduce(merge, states)
 
 
 def write_file(path: Path, pieces: Iterable[Any]) -> dict[str, Any]:
@@ -212,9 +198,3 @@ def _to_accelerator(tensor: torch.Tensor) -> torch.Tensor:
     if torch.cuda.is_initialized():
         return tensor.cuda()
     return tensor.to("mps") if torch.backends.mps.is_available() else tensor
-
-
-def _bytes_of(tensor: torch.Tensor) -> memoryview:
-    if not tensor.numel():
-        return memoryview(b"")
-    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data

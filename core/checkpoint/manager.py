@@ -10,6 +10,7 @@ from motet.core.checkpoint import catalog
 from motet.core.checkpoint.catalog import Checkpoint, Goal, Ranking
 from motet.core.checkpoint.contents import Contents
 from motet.core.checkpoint.disk_store import DiskStore
+from motet.core.checkpoint.mirror import Mirror
 from motet.core.runs.contents import set_aside
 from motet.utils.distributed.disks import find_disks
 from motet.utils.distributed.job import current_job
@@ -45,6 +46,7 @@ class CheckpointManager:
     ranking: Ranking
     saver: Saver | None = None
     begins_anew: bool = False  # Whether what the folder holds is yet to be set aside.
+    mirror: Mirror | None = None
     _store: DiskStore | None = None
 
     @property
@@ -53,12 +55,12 @@ class CheckpointManager:
 
     def open(self, to_train: bool = False) -> DiskStore:
         """List the checkpoints again. Only the job that trains may touch unfinished saves."""
-        if self.begins_anew:
+        if is_new_run := self.begins_anew:
             find_disks(self.folder).on_each("setting old checkpoints aside", self._set_aside)
             self.begins_anew = False
         if inside := current_job().inside:
             raise InputError(f"Checkpoints can't be used inside {inside}: only some ranks run it.")
-        self._store = DiskStore(self.folder, salvage=to_train)
+        self._store = DiskStore(self.folder, to_train, self.mirror, is_new_run)
         if self._store.checkpoints:
             # Keys that a hook named must hold before that hook runs again.
             self.ranking |= self._store.checkpoints[-1].ranking

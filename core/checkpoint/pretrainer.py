@@ -19,6 +19,7 @@ from motet.core.checkpoint.vocabulary import Vocabulary, carry_layers
 from motet.core.runs.contents import is_same_file, where_set_aside
 from motet.core.runs.folder import RunFolder
 from motet.utils.distributed.job import current_job
+from motet.utils.distributed.sharded_weight import is_sharded
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike
 
@@ -83,8 +84,8 @@ def transfer_weights(
 
     `vocabularies` are the module's tokens or labels, which may be others than the source's.
     """
-    job, own = current_job(), module.state_dict()
-    transfer = Transfer()
+    job, own = current_job(), module.state_dict(keep_vars=True)
+    transfer, weights = Transfer(), {}
     if job.rank == 0:
         source = find_weights(Path(source))
         weights = read_weights(source)
@@ -114,7 +115,13 @@ def transfer_weights(
             )
         module.load_state_dict({key: weights[key] for key in transfer.loaded}, strict=False)
     transfer = job.broadcast("loading pretrained weights", transfer)
-    job.broadcast_tensors("loading pretrained weights", [own[key] for key in transfer.loaded])
+    whole = [own[key] for key in transfer.loaded if not is_sharded(own[key])]
+    job.broadcast_tensors("loading pretrained weights", whole)
+    for key in (key for key in transfer.loaded if is_sharded(own[key])):
+        values = own[key].new_empty(own[key].shape)
+        values = values.copy_(weights[key]) if job.rank == 0 else values
+        job.broadcast_tensors("loading pretrained weights", [values])
+        own[key].copy_(values)
     logger.info("%s from %s: %s.", name or "The model", source, transfer)
     return transfer
 
@@ -183,9 +190,7 @@ def module_weights(stored: Stored, averaged: bool = True) -> dict[str, torch.Ten
     return {
         f"{name.removeprefix(MODULES)}.{key}": tensor
         for name in names
-        if isinstance(
-            state := stored.read_averaged(name) if averaged else stored.read(name), Mapping
-        )
+        if isinstance(state := (stored.read_averaged if averaged else stored.map)(name), Mapping)
         for key, tensor in _only_tensors(state).items()
     }
 

@@ -9,7 +9,9 @@ from torch import nn
 from torch.optim import Optimizer
 
 from motet.core.checkpoint.contents import Contents, InSource, OnDevice, Stored
+from motet.core.checkpoint.parts import divide, merge, sharded_entries
 from motet.utils.distributed.job import Job
+from motet.utils.distributed.sharded_weight import ShardedWeight, is_held_here, own_values
 from motet.utils.errors import InputError
 from motet.utils.internals import copy_module_versions
 
@@ -38,15 +40,30 @@ def is_replicated(value: object) -> bool:
 
 
 def state_of(value: Any) -> Any:
-    if isinstance(value, nn.Module):
-        # With the parameters themselves, which the writer checks for being finite.
-        return dict(value.state_dict(keep_vars=True))
-    return value.state_dict()
+    """Without what goes with sharded weights."""
+    return divide(_whole_state_of(value), sharded_entries(value))[0]
+
+
+def with_own_part(target: Any, state: Any) -> Any:
+    """A state that `state_of` gave on any rank, with what goes with this one's sharded weights."""
+    return merge(state, divide(_whole_state_of(target), sharded_entries(target))[1])
+
+
+def held_elsewhere(target: Any) -> dict[Any, Any]:
+    """A module's sharded weights that other ranks hold, by key."""
+    entries = sharded_entries(target).items() if isinstance(target, nn.Module) else ()
+    return {key: weight for (key,), weight in entries if not is_held_here(weight)}
 
 
 def capture(job: Job, objects: Mapping[str, Any], partial: Iterable[str] = ()) -> Contents:
     """A collective. Of the objects named in `partial`, every rank holds a part of its own."""
-    states = {name: _state_to_store(value) for name, value in objects.items()}
+    states, part, position = {}, {}, None
+    for name, value in objects.items():
+        entries = sharded_entries(value)
+        states[name], sharded = divide(_state_to_store(value), entries)
+        if held := divide(sharded, (keys for keys, w in entries.items() if is_held_here(w)))[1]:
+            part[name] = map_tensors(held, _as_plain_parameter, ShardedWeight)
+        position = next((weight.exchange.position for weight in entries.values()), position)
     own = {
         name: map_tensors(states[name], _remembering_device)
         for name, value in objects.items()
@@ -58,7 +75,9 @@ def capture(job: Job, objects: Mapping[str, Any], partial: Iterable[str] = ()) -
     for name in sorted(set().union(*by_rank)):
         first, *rest = (states_of_rank.get(name) for states_of_rank in by_rank)
         states[name], states[name + OTHER_RANKS] = first, rest
-    return Contents(states)
+    contents = Contents(states)
+    contents.part = Contents(part, position) if part else None
+    return contents
 
 
 def restore(
@@ -70,26 +89,34 @@ def restore(
         target.clear()
         for state in filter(None, [stored.read(name), *others] if job.rank == 0 else []):
             target.merge(state)
-    elif (state := read_own(job, stored, name)) is not None:
+    elif (state := read_own(job, stored, name, target)) is not None:
         load_into(target, edit(state) if edit else state, name)
 
 
-def read_own(job: Job, stored: Stored, name: str) -> Any:
-    """This rank's state, or on another number of ranks, rank 0's."""
+def read_own(job: Job, stored: Stored, name: str, target: Any = None) -> Any:
+    """This rank's state, or on another number of ranks, rank 0's.
+
+    That of a model or an optimizer is only mapped, since a rank may need just a part of it.
+    """
     others = _other_ranks(stored, name) if job.rank else None
-    return others[job.rank - 1] if others and len(others) + 1 == job.size else stored.read(name)
+    if others and len(others) + 1 == job.size:
+        return others[job.rank - 1]
+    return stored.map(name, held_elsewhere(target)) if is_replicated(target) else stored.read(name)
 
 
 def load_into(target: Any, state: Any, name: str) -> None:
     if isinstance(target, nn.Module):
-        current = target.state_dict()
+        current = target.state_dict(keep_vars=True)
         require_same_shapes(name, state, current)
         state = OrderedDict(state)
         # Without its version numbers, a module would convert the state as if it were ancient.
         copy_module_versions(current, state)
+    else:
+        entries = sharded_entries(target).items()
+        state, _ = divide(state, (keys for keys, weight in entries if not is_held_here(weight)))
     target.load_state_dict(state)
     if isinstance(target, Optimizer):
-        _match_layouts(target)
+        _copy_moments(target)
 
 
 def require_same_shapes(name: str, state: Mapping[str, Any], current: Mapping[str, Any]) -> None:
@@ -149,9 +176,20 @@ def parameters_of(optimizers: Iterable[Optimizer]) -> Sequence[torch.Tensor]:
     return list({id(p): p for group in groups for p in group["params"]}.values())
 
 
+def _whole_state_of(value: Any) -> Any:
+    if isinstance(value, nn.Module):
+        # With the parameters themselves, which the writer checks for being finite.
+        return dict(value.state_dict(keep_vars=True))
+    return value.state_dict()
+
+
+def _as_plain_parameter(weight: ShardedWeight) -> nn.Parameter:
+    return nn.Parameter(own_values(weight), requires_grad=False)
+
+
 def _state_to_store(value: Any) -> Any:
     """A pretrained model with LoRA leaves its frozen weights in its source."""
-    state = state_of(value)
+    state = _whole_state_of(value)
     for prefix, module in value.named_modules() if isinstance(value, nn.Module) else ():
         for name, place in getattr(module, "_weights_in_source", dict)().items():
             if (key := f"{prefix}.{name}".lstrip(".")) in state:
@@ -176,13 +214,12 @@ def _other_ranks(stored: Stored, name: str) -> list[Any] | None:
     return stored.read(name + OTHER_RANKS) if name + OTHER_RANKS in stored else None
 
 
-def _match_layouts(optimizer: Optimizer) -> None:
-    """A fused kernel pairs weights with moments by memory order, which storing has lost."""
+def _copy_moments(optimizer: Optimizer) -> None:
+    """Out of the file, and into the weights' memory order, by which a fused kernel pairs them."""
     for parameter, state in optimizer.state.items():
+        like = parameter.blank() if isinstance(parameter, ShardedWeight) else parameter
         for key, value in state.items():
-            if (
-                isinstance(value, torch.Tensor)
-                and value.shape == parameter.shape
-                and value.ndim > 1
-            ):
-                state[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+            if isinstance(value, torch.Tensor) and value.shape == like.shape and value.ndim > 1:
+                state[key] = torch.empty_like(like, dtype=value.dtype).copy_(value)
+            else:
+                state[key] = map_tensors(value, torch.clone)

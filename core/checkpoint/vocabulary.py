@@ -79,6 +79,6 @@ def carry_layers(
     weights: Mapping[str, Tensor], old: Vocabulary, model: nn.Module, new: Vocabulary
 ) -> dict[str, Tensor]:
     """Those of `weights` that have a row for each token, rearranged for the model's vocabulary."""
-    fresh = model.state_dict()
+    fresh = model.state_dict(keep_vars=True)
     keys = [key for key in keys_by_token(model, len(new)) if key in weights]
     return {key: carry_rows(weights[key], old, fresh[key], new) for key in keys}

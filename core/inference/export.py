@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from importlib.metadata import version
 from itertools import count
@@ -11,9 +12,11 @@ from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from motet.core.agreement import comparable_settings
 from motet.core.checkpoint.origin import Origin, module_settings
+from motet.core.checkpoint.tensor_file import memory_of
 from motet.core.config.document import Document
 from motet.core.config.recipe import Recipe
 from motet.core.inference.assets import asset
@@ -37,6 +40,7 @@ from motet.core.runs.contents import has_checkpoints
 from motet.core.runs.folder import RunFolder
 from motet.core.runs.records import as_json
 from motet.utils.distributed.disks import find_disks
+from motet.utils.distributed.sharded_weight import is_sharded
 from motet.utils.errors import InputError
 from motet.utils.files import PathLike, write_json, write_text
 
@@ -104,7 +108,7 @@ def export_model(
                 asset(name).save(value, fresh)
             if weights:
                 _check_rebuilds(blueprint, parts)
-                complete(fresh, description, parts.state_dict())
+                complete(fresh, description, parts.state_dict(keep_vars=True))
             else:
                 _keep_other_draft(target, fresh)
         if weights:
@@ -120,7 +124,7 @@ def complete(folder: Path, description: Description, state: Mapping[str, Tensor]
     """Add weights, scores and the card to a draft."""
     save_weights(state, folder / WEIGHTS)
     write_json(folder / DESCRIPTION, asdict(description))
-    size = sum({tensor.data_ptr(): tensor.numel() for tensor in state.values()}.values())
+    size = sum({memory_of(tensor): tensor.numel() for tensor in state.values()}.values())
     write_text(folder / CARD, model_card(description, size, needs_trust(folder)))
 
 
@@ -141,9 +145,10 @@ def _keep_other_draft(draft: Path, new: Path) -> None:
 
 def _check_rebuilds(blueprint: Blueprint, modules: nn.ModuleDict) -> None:
     """Check that `model.yaml` builds these modules, while the run can still be exported again."""
-    with torch.random.fork_rng(devices=[]):
+    has_no_room = any(map(is_sharded, modules.parameters()))
+    with torch.random.fork_rng(devices=[]), _without_values() if has_no_room else nullcontext():
         rebuilt = build_modules(Document.from_text(blueprint.text, MODULES), Path(MODULES))
-    if difference := first_difference(rebuilt.state_dict(), modules.state_dict()):
+    if difference := first_difference(rebuilt.state_dict(), modules.state_dict(keep_vars=True)):
         raise InputError(
             f"Can't export: {difference}. The script changed a module after the recipe built it; "
             "give its class an export_arguments() method that returns its present arguments."
@@ -153,6 +158,16 @@ def _check_rebuilds(blueprint: Blueprint, modules: nn.ModuleDict) -> None:
             "The model uses a class of the training script, so no other program can load it. "
             "Move the class into a file of its own, and export again."
         )
+
+
+def _without_values() -> AbstractContextManager[Any]:
+    """In this context, modules get weights that have a shape but take no memory."""
+
+    def registered(module: nn.Module, name: str, weight: nn.Parameter) -> Any:
+        has_values = type(weight) is nn.Parameter and weight.dim() > 1 and not weight.is_meta
+        return nn.Parameter(weight.to("meta"), weight.requires_grad) if has_values else weight
+
+    return register_module_parameter_registration_hook(registered)
 
 
 def needs_trust(folder: Path) -> bool:

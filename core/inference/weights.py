@@ -1,34 +1,30 @@
 """Weights as safetensors. Tied tensors are stored once."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from motet.core.checkpoint.tensor_file import DTYPES, memory_of, safetensors_pieces
 from motet.utils.errors import InputError
 
 
 def save_weights(state: Mapping[str, Tensor], path: Path) -> None:
     tensors, ties = {}, {}
-    owners: dict[tuple[object, ...], str] = {}
+    owners: dict[Hashable, str] = {}
     for name, tensor in state.items():
         if not isinstance(tensor, Tensor):
             raise InputError(f"'{name}' is a {type(tensor).__name__}; only tensors are exported.")
-        view = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-        if (owner := owners.setdefault(view, name)) != name:
+        if tensor.dtype not in DTYPES:
+            raise InputError(f"'{name}' is of type {tensor.dtype}, which safetensors can't hold.")
+        if (owner := owners.setdefault(memory_of(tensor), name)) != name:
             ties[name] = owner
         else:
-            tensors[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-    try:
-        save_file(tensors, path, {"ties": json.dumps(ties)})
-    except SafetensorError as error:
-        raise OSError(None, str(error), str(path)) from None
-    # safetensors leaves its file private, and a model is there to be shared.
-    path.chmod(path.parent.stat().st_mode & 0o666)
+            tensors[name] = tensor
+    with path.open("wb") as file:
+        file.writelines(safetensors_pieces(tensors, {"ties": json.dumps(ties)}))
 
 
 def load_weights(modules: nn.Module, path: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from motet.utils.distributed.sharded_weight import is_held_here, own_values
 from motet.utils.internals import foreach_lerp_
 
 
@@ -15,7 +16,7 @@ class MovingAverage:
     """The mean of the weights after each update, in which each counts `decay` times the next.
 
     The first weights have no part in it, so it needs no warm-up. A weight joins when it is first
-    trained, so frozen ones take no memory.
+    trained, so frozen ones take no memory. A sharded weight's average lies with its holder.
     """
 
     is_replicated = True  # It is the same on every rank.
@@ -33,15 +34,15 @@ class MovingAverage:
         share = (1 - self.decay) / (1 - self.decay**self.updates)
         for (_, dtype), weights in alike.items():
             averages = [self._averages[weight] for weight in weights]
-            foreach_lerp_(averages, [weight.to(dtype) for weight in weights], share)
+            foreach_lerp_(averages, [own_values(weight).to(dtype) for weight in weights], share)
         for weight in trained:
-            if weight not in self._averages:
+            if weight not in self._averages and is_held_here(weight):
                 self._averages[weight] = _precise_copy(weight)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         """The modules compute with the averages meanwhile."""
-        own = {weight: weight.data for weight in self._averages}
+        own = {weight: own_values(weight) for weight in self._averages}
         for weight, average in self._averages.items():
             weight.data = average.to(weight.dtype)
         try:
@@ -68,6 +69,10 @@ class MovingAverage:
             if (stored := state["weights"].get(name, {}).get(key)) is not None:
                 self._averages[weight] = _precise_copy(weight).copy_(stored)
 
+    def entries_by_weight(self) -> Iterator[tuple[tuple[str, ...], Tensor]]:
+        """Where in its state each weight's average would be."""
+        return ((("weights", name, key), weight) for name, key, weight in self._named_weights())
+
     def _named_weights(self) -> Iterator[tuple[str, str, Tensor]]:
         for name, module in self.modules().items():
             for key, value in module.state_dict(keep_vars=True).items():
@@ -77,4 +82,4 @@ class MovingAverage:
 
 def _precise_copy(weight: Tensor) -> Tensor:
     """In half precision, a small share of each update would be rounded away."""
-    return weight.detach().to(torch.promote_types(weight.dtype, torch.float32), copy=True)
+    return own_values(weight).to(torch.promote_types(weight.dtype, torch.float32), copy=True)

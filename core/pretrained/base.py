@@ -12,6 +12,7 @@ from torch import nn
 
 from motet.core.pretrained.frozen import digest_of, digests_in
 from motet.core.pretrained.sources import fetch, lasting_name, library, read_json
+from motet.utils.distributed.sharded_weight import is_held_here, own_values
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.files import PathLike
 
@@ -107,7 +108,11 @@ class Pretrained(nn.Module):
     def _weights_in_source(self) -> dict[str, tuple[str, str]]:
         """With LoRA, the source and the digest of each frozen weight that is still the source's."""
         weights = self.named_parameters(remove_duplicate=False) if self._source else ()
-        digests = {name: digest_of(weight) for name, weight in weights if not weight.requires_grad}
+        digests = {
+            name: digest_of(own_values(weight))
+            for name, weight in weights
+            if not weight.requires_grad and is_held_here(weight)
+        }
         return {name: (self._source, d) for name, d in digests.items() if d in self._source_digests}
 
     def _merge_lora(self) -> None:

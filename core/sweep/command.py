@@ -20,6 +20,7 @@ REFUSED_OPTIONS = {
     "restart": "To begin again, choose another --output_folder.",
     "debug": "Try it with `motet run`.",
     "test_only": "Score a trial's model with `motet evaluate`.",
+    "checkpoint_mirror": "Its trials would resume from each other's checkpoints.",
 }
 
 
@@ -90,4 +91,8 @@ def _check_checkpoints_are_within(folder: Path, recipe: Recipe) -> None:
             raise InputError(
                 f"{recipe.path}: {key} is {value}, so trials would resume from each other's "
                 "checkpoints. Set it to '!ref <output_folder>/checkpoints'."
+            )
+        if key.endswith(".mirror") and value and f"{key[:-7]}.checkpoints_dir" in recipe.settings:
+            raise InputError(
+                f"{recipe.path}: trials would resume from each other's {key}. Remove it."
             )

@@ -1,5 +1,6 @@
 """Brains of several kinds, which must train alike on any number of ranks."""
 
+import gc
 from functools import partial
 
 import torch
@@ -8,7 +9,8 @@ from torch import nn
 from motet.core import Stage
 from motet.core.nn import Conformer, Fbank, mean_over_time
 from motet.utils.distributed import rank
-from tests.harness import toy
+from tests.harness import note, toy
+from tests.harness.inside import form_under_test
 
 SGD = partial(torch.optim.SGD, lr=0.05, momentum=0.9, weight_decay=0.01)
 
@@ -93,7 +95,23 @@ def dataset(split, size):
 def train(kind, batch_size=5, **options):
     # Ranks that begin with other weights must take rank 0's.
     torch.manual_seed(rank())
-    brain = kind(kind.make_modules(), getattr(kind, "opt_class", SGD), run_opts=options)
+    brain = kind(
+        kind.make_modules(), getattr(kind, "opt_class", SGD), run_opts=form_under_test() | options
+    )
     # The last batch holds one utterance, so that some ranks have no share.
     brain.fit(2, dataset("train", 21), train_loader_kwargs={"batch_size": batch_size})
     return dict(brain.modules.state_dict()), brain.state, brain.optimizer_step
+
+
+def matrix_bytes():
+    """Of all the process's tensors that are as large as a layer, each counted once."""
+    tensors = (each for each in gc.get_objects() if issubclass(type(each), torch.Tensor))
+    sizes = {(memory := t.untyped_storage()).data_ptr(): memory.nbytes() for t in tensors}
+    return sum(size for size in sizes.values() if size >= 64 * 64 * 2)
+
+
+def wide():
+    layers = nn.Sequential(nn.Linear(toy.FEATURES, 64), *(nn.Linear(64, 64) for _ in range(40)))
+    layers.apply(lambda layer: nn.init.eye_(layer.weight) if hasattr(layer, "weight") else None)
+    note("built", matrix_bytes())
+    return layers.append(nn.Linear(64, 1))

@@ -4,6 +4,17 @@ from itertools import count
 import pytest
 
 from tests.harness import Cluster, can_isolate
+from tests.harness.inside import PARALLELISM
+
+
+@pytest.fixture(
+    scope="module", params=["replicated", pytest.param("sharded", marks=pytest.mark.long)]
+)
+def parallelism(request):
+    """A module that uses this runs all its tests in both forms."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(PARALLELISM, request.param)
+        yield request.param
 
 
 @pytest.fixture

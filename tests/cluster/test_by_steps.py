@@ -9,6 +9,8 @@ import torch
 from tests.core.training.speller import GOOD, spell
 from tests.harness import toy
 
+pytestmark = pytest.mark.usefixtures("parallelism")
+
 
 class Logging(toy.Toy):
     def on_fit_batch_end(self, batch, outputs, loss, should_step):

@@ -16,6 +16,7 @@ from tests.core.checkpoint import laden
 from tests.harness import TOY, Fault, note, toy
 from tests.harness.inside import own_rank
 
+pytestmark = pytest.mark.usefixtures("parallelism")
 long = pytest.mark.long
 FILE_EVENTS = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "fsync")
 
@@ -109,7 +110,7 @@ def test_damage_on_every_disk_falls_back_and_on_one_is_repaired(cluster_of):
     assert (laden.resumed_step(job), laden.outcome(cluster, job)) == (8, expected)
 
 
-def test_with_none_whole_it_stops_and_deletes_nothing(cluster_of):
+def test_with_none_whole_it_stops_and_deletes_nothing(cluster_of, parallelism):
     def files():
         paths = cluster.folder.glob("disk-*/run/checkpoints/*/*")
         return {path: path.read_bytes() for path in paths}
@@ -120,9 +121,12 @@ def test_with_none_whole_it_stops_and_deletes_nothing(cluster_of):
         flip_a_bit(checkpoint)
     for checkpoint in checkpoints_on(cluster, 1):
         (checkpoint.path / "checkpoint.json").write_text("")
+        (checkpoint.path / "tensors.safetensors").write_text(
+            ""
+        )  # Or the other's would vouch for it.
     before = files()
     assert "is whole, and nothing was deleted" in cluster.run(TOY).stopped()
-    assert files() == before and len(before) == 12
+    assert files() == before and len(before) == {"replicated": 12, "sharded": 22}[parallelism]
 
 
 class BestAtFirst(toy.Toy):
@@ -143,15 +147,18 @@ def train_best_at_first(*flags):
         pytest.param(1, "empty", marks=long),
     ],
 )
-def test_a_node_gets_the_newest_and_the_best_from_a_peer(cluster_of, node, state):
-    cluster = cluster_of([1, 2] if node else [1, 1])
-    cluster.run(train_best_at_first, faults=[Fault("SIGTERM", "step 2")]).stopped()
+def test_a_node_gets_the_newest_and_the_best_from_a_peer(cluster_of, node, state, parallelism):
+    nodes, flags = [1, 2] if node else [1, 1], ()
+    if parallelism == "sharded":  # Across nodes, a lost disk had the only copy of its parts.
+        nodes, flags = [2, 2], ("--shard_over", "node")
+    cluster = cluster_of(nodes)
+    cluster.run(train_best_at_first, *flags, faults=[Fault("SIGTERM", "step 2")]).stopped()
     stale = cluster.snapshot(node)
-    finished = cluster.run(train_best_at_first).succeeded()
+    finished = cluster.run(train_best_at_first, *flags).succeeded()
     scores = laden.scores_on(cluster)
     cluster.wipe(node) if state == "empty" else cluster.roll_back(node, stale)
 
-    job = cluster.run(train_best_at_first).succeeded()
+    job = cluster.run(train_best_at_first, *flags).succeeded()
     assert not any(job.notes("train"))
     repaired = [c for c in checkpoints_on(cluster, node) if c.meta["end_of_epoch"]]
     assert [checkpoint.meta["epoch"] for checkpoint in repaired] == [1, 5]
@@ -199,6 +206,6 @@ def test_a_full_disk_stops_the_job_and_harms_no_checkpoint(cluster_of):
     assert re.match("Saving a .* on node 1 .* at run/checkpoints.*No space left", cause), job.output
     for node in (0, 1):
         [checkpoint] = checkpoints_on(cluster, node)
-        checkpoint.verify()
+        checkpoint.verify(checkpoint.files.keys() - catalog.part_files(1 - node))
     ballast.unlink()
     assert "Resuming from ckpt-0001-000001" in cluster.run(TOY, *wide).succeeded().output

@@ -9,6 +9,7 @@ from motet.core import Checkpointer, start_experiment
 from motet.utils import locks
 from tests.harness import TOY, Fault, toy
 
+pytestmark = pytest.mark.usefixtures("parallelism")
 long = pytest.mark.long
 
 

@@ -14,6 +14,7 @@ from motet.utils.distributed import barrier, gather, node, rank, run_on_main
 from tests.harness import toy
 from tests.harness.inside import NODE
 
+pytestmark = pytest.mark.usefixtures("parallelism")
 NO_TIMEOUT = "--peer_timeout", 3600
 
 

@@ -14,6 +14,7 @@ from motet.core import Stage
 from motet.core.data import read_audio
 from tests.harness import note, toy
 
+pytestmark = pytest.mark.usefixtures("parallelism")
 IDS = [f"train-{n}" for n in range(24)]
 
 

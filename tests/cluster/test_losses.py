@@ -14,6 +14,7 @@ from motet.utils.distributed import barrier, rank, world_size
 from motet.utils.distributed.job import join
 from tests.harness import TOY, Fault, toy
 
+pytestmark = pytest.mark.usefixtures("parallelism")
 NO_TIMEOUT = "--peer_timeout", 3600
 SHORT_TIMEOUT = "--peer_timeout", 4
 long = pytest.mark.long

@@ -12,6 +12,8 @@ from motet.utils.distributed import rank
 from tests.cluster.poisoned import Poisoned, train
 from tests.harness import toy
 
+pytestmark = pytest.mark.usefixtures("parallelism")
+
 
 @pytest.mark.parametrize("part", ["loss", "gradient"])
 def test_all_skip_the_step_restore_their_buffers_and_name_its_utterances(cluster_of, part):

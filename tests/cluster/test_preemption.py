@@ -9,6 +9,7 @@ import pytest
 from tests.core.checkpoint import laden
 from tests.harness import TOY, Fault
 
+pytestmark = pytest.mark.usefixtures("parallelism")
 PREEMPTED = 75
 long = pytest.mark.long
 

@@ -10,11 +10,12 @@ from tests.cluster.kills import EVERY_STEP, kill_at_each, kill_job_at
 from tests.core.checkpoint import laden
 from tests.harness import TOY, Cluster, Fault
 
+pytestmark = pytest.mark.usefixtures("parallelism")
 long = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def unbroken(tmp_path_factory, parallelism):
     @cache
     def outcome(ranks, *flags):
         with Cluster(tmp_path_factory.mktemp("unbroken"), [ranks]) as cluster:
@@ -92,8 +93,8 @@ def test_torchrun_heals_the_job_by_itself(cluster_of, unbroken):
 
 
 @long
-def test_torchrun_heals_the_job_with_fewer_nodes(cluster_of):
-    cluster = cluster_of([1, 1])
+def test_torchrun_heals_the_job_with_fewer_nodes(cluster_of, parallelism):
+    cluster = cluster_of([1, 1], "shared" if parallelism == "sharded" else "separate")
     flags = ["--nnodes=1:2", "--max-restarts=3", "--rdzv-id=job"]
     faults = [Fault("pause", "step 7")]
     job = cluster.start(TOY, *EVERY_STEP, launcher="elastic", flags=flags, faults=faults)

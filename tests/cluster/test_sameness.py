@@ -8,7 +8,7 @@ import torch
 from motet.core import Brain, Stage
 from motet.core.data import DynamicItemDataset
 from motet.core.metrics import Collector, ErrorRate
-from motet.utils.distributed import gradients, rank
+from motet.utils.distributed import gradients, rank, weight_exchange
 from motet.utils.distributed.job import current_job, refuse_shared_gpus
 from tests.cluster.brains import (
     Acoustic,
@@ -19,6 +19,9 @@ from tests.cluster.brains import (
     train,
 )
 from tests.harness import Cluster, toy
+from tests.harness.inside import form_under_test
+
+pytestmark = pytest.mark.usefixtures("parallelism")
 
 
 class Scorer(Brain):
@@ -44,7 +47,7 @@ def score(size):
         {"id": f"u{n}", "duration": 1 + n / 7, "said": "go on " * (n + 1), "heard": "go in on"}
         for n in range(size)
     ]
-    brain = Scorer()
+    brain = Scorer(run_opts=form_under_test())
     brain.evaluate(DynamicItemDataset(rows), test_loader_kwargs={"batch_size": 2})
     loss, words, ids = brain.scores
     return loss, words, sorted(ids)
@@ -64,7 +67,7 @@ def everything():
         "branching": train(Branching),
         **{size: score(size) for size in (1, 3, 13)},
     }
-    gradients.BUCKET_BYTES = 32
+    gradients.BUCKET_BYTES = weight_exchange.UNIT_BYTES = 32
     results["buckets"] = train(Branching)
     results["adversarial buckets"] = train(Adversarial)
     results["bucketed micro-batches"] = train(Branching, micro_batch_size=1)
@@ -73,7 +76,7 @@ def everything():
 
 
 @pytest.fixture(scope="module")
-def jobs(tmp_path_factory):
+def jobs(tmp_path_factory, parallelism):
     with Cluster(tmp_path_factory.mktemp("sameness")) as cluster:
         return [cluster.run(everything, nodes=nodes).succeeded() for nodes in ([1], [2], [2, 1])]
 
@@ -156,13 +159,15 @@ def train_with(take_step):
     ("take_step", "words"),
     [
         (step_directly, "optimizer.step() was called directly"),
-        (step_by_hand, "drifted apart: modules.net.0.weight on rank 1 on node 1"),
+        (step_by_hand, "drifted apart: modules.net.0.{first} on rank 1 on node 1"),
         (update_on_one_rank, "rank 1 on node 1 ({host}): no further update"),
     ],
 )
-def test_a_step_around_update_never_drifts_silently(cluster_of, take_step, words):
+def test_a_step_around_update_never_drifts_silently(cluster_of, take_step, words, parallelism):
     cluster = cluster_of([1, 1])
-    assert words.format(host=socket.gethostname()) in cluster.run(train_with, take_step).stopped()
+    first = "bias" if parallelism == "sharded" else "weight"  # Of those that have replicas.
+    words = words.format(host=socket.gethostname(), first=first)
+    assert words in cluster.run(train_with, take_step).stopped()
     assert not list(cluster.disk().glob("run/checkpoints/ckpt*"))
 
 

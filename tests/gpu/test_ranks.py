@@ -14,30 +14,39 @@ from tests.core.checkpoint import laden
 from tests.harness import TOY, Fault
 
 KINDS = "Plain", "Weighted", "Branching", "Adversarial", "Acoustic"
+FORMS = "replicated", "sharded"
 
 
-def train_each_kind():
+def train_each_kind(parallelism="replicated"):
     assert Brain().device.type == "cuda"
     results = {}
     for gradients.BUCKET_BYTES in 1 << 24, 32:
         for kind in KINDS:
-            weights, *_ = brains.train(getattr(brains, kind))
+            weights, *_ = brains.train(getattr(brains, kind), parallelism=parallelism)
             results[kind, gradients.BUCKET_BYTES] = {k: v.cpu() for k, v in weights.items()}
     return results
 
 
-def test_replicas_are_equal_and_updated_as_on_one_gpu(gpus_of):
+@pytest.mark.parametrize("form", FORMS)
+def test_replicas_are_equal_and_updated_as_on_one_gpu(gpus_of, form):
     full_precision = {"NVIDIA_TF32_OVERRIDE": "0"}
-    jobs = [gpus_of(nodes).start(train_each_kind, env=full_precision) for nodes in ([1], [2, 1])]
+    jobs = [
+        gpus_of(nodes).start(train_each_kind, form, env=full_precision) for nodes in ([1], [2, 1])
+    ]
     [alone], replicas = (job.results for job in jobs)
     for weights in replicas:
         torch.testing.assert_close(weights, replicas[0], rtol=0, atol=0)
         torch.testing.assert_close(weights, alone, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(("nodes", "precision"), [([1], "fp16"), ([2, 1], "fp32")], ids=str)
-def test_killed_it_ends_bit_identical(gpus_of, nodes, precision):
+@pytest.mark.parametrize(
+    ("nodes", "precision", "form"),
+    [([1], "fp16", "replicated"), ([2, 1], "fp32", "replicated"), ([2, 1], "bf16", "sharded")],
+    ids=str,
+)
+def test_killed_it_ends_bit_identical(gpus_of, nodes, precision, form):
     flags = "--deterministic", "--precision", precision, "--workers", 1, *EVERY_STEP
+    flags += "--parallelism", form
     unbroken, cluster = gpus_of(nodes), gpus_of(nodes)
     expected = unbroken.start(laden.main, *flags)
     job, _ = kill_at_each(cluster, ["step 4", "epoch 2"], *flags)

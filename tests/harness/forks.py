@@ -35,6 +35,7 @@ PRELOADED = (
     "motet.core.data.dataset",
     "motet.core.tasks",
     "peft",
+    "s3fs",
     "transformers.models.parakeet.modeling_parakeet",
     "transformers.models.wav2vec2.modeling_wav2vec2",
     "transformers.models.whisper.modeling_whisper",

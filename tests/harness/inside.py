@@ -13,6 +13,7 @@ from pathlib import Path
 JOB_FOLDER = "HARNESS_JOB"
 NODE = "HARNESS_NODE"
 FAULTS = "HARNESS_FAULTS"
+PARALLELISM = "HARNESS_PARALLELISM"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Fault:
 
 def own_rank():
     return int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0)))
+
+
+def form_under_test():
+    """The run options of a test that runs in both forms of parallelism."""
+    return {"parallelism": os.environ[PARALLELISM]} if PARALLELISM in os.environ else {}
 
 
 def note(key, value=None):

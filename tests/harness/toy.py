@@ -16,7 +16,7 @@ from motet.core import Brain, Stage, start_experiment
 from motet.core.data import DynamicItemDataset
 from motet.core.metrics import Mean
 from motet.utils.distributed import run_on_main
-from tests.harness.inside import note, reach
+from tests.harness.inside import form_under_test, note, reach
 
 RECIPE = Path(__file__).with_name("toy.yaml")
 FRAMES, FEATURES = 3, 4
@@ -73,6 +73,7 @@ def prepare(folder):
 
 def start(*flags, brain_class=Toy):
     """The Brain, ready to fit."""
+    flags += tuple(f"--{name}={value}" for name, value in form_under_test().items())
     hparams, options = start_experiment([str(flag) for flag in flags], default_recipe=RECIPE)
     reach("start")
     modules, opt_class = hparams["modules"], hparams["opt_class"]

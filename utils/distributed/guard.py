@@ -10,7 +10,7 @@ import threading
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -35,6 +35,8 @@ class Guard:
         self.rank, self.places, self.status = rank, places, status
         self.number = 0
         self.seconds_waited = 0.0
+        # Does what a rank has asked for, and gets 0 when all have reached a collective.
+        self.serve: Callable[[int], None] = lambda request: None
         self._name, self._line = "joining the job", calling_line()
 
     def connect(self, links: Links, group: dist.ProcessGroup) -> None:
@@ -46,10 +48,21 @@ class Guard:
         self.number += 1
         self._name, self._line = name, calling_line()
         tag = zlib.crc32(name.encode())
-        with self.waiting():
-            highest_tag, negated_lowest, *greatest = self.links.greatest([tag, -tag, *values])
+        request = 1
+        while request:
+            request, highest_tag, negated_lowest, *greatest = self._exchange(0, tag, -tag, *values)
         if highest_tag != -negated_lowest:
             self._stop_on_mismatch()
+        return greatest
+
+    def ask(self, request: int) -> None:
+        """Have all ranks serve this request, or a greater one, at their next `ask` or `agree`."""
+        self._exchange(request)
+
+    def _exchange(self, *values: int) -> list[int]:
+        with self.waiting():
+            greatest = self.links.greatest(values)
+        self.serve(greatest[0])
         return greatest
 
     def gather_unchecked(self, value: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -121,14 +122,17 @@ class Job:
             return tensor.tolist()
 
     def hand_over(self, piece: torch.Tensor, source: int, targets: Iterable[int]) -> None:
-        """Copy a CPU tensor from one rank to some others, which have agreed to."""
+        """Copy a CPU tensor from one rank to some others, which have agreed to.
+
+        Each passes it on to the next, so that many pieces reach many ranks as fast as one.
+        """
         assert self.guard
         with self.guard.waiting():
-            for target in targets:
-                if self.rank == source:
-                    self.guard.group.send([piece], target, 0).wait()
-                elif self.rank == target:
-                    self.guard.group.recv([piece], source, 0).wait()
+            for sender, receiver in pairwise([source, *targets]):
+                if self.rank == sender:
+                    self.guard.group.send([piece], receiver, 0).wait()
+                elif self.rank == receiver:
+                    self.guard.group.recv([piece], sender, 0).wait()
 
     def raise_together(self, error: MotetError) -> NoReturn:
         """Raise an error that every rank has found alike, so that it blames none of them."""

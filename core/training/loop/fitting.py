@@ -170,7 +170,7 @@ class FitLoop:
     def _exit(self, reason: str) -> NoReturn:
         cause = f"{reason}. There is no checkpointer, so nothing was saved."
         if self.saver:
-            self.saver.commit()
+            self.saver.finish()
             cause = f"{reason}, and saved {self.progress}.{self.saver.advice_on_resuming}"
         self._report_status(self.epoch, stage=self.progress.stage.value, step=self.progress.batch)
         ending.expected = JobVerdict("preempted", cause)

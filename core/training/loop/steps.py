@@ -102,6 +102,8 @@ class Steps:
             with stall_watch.limit("An evaluation step", self.options.stall_timeout):
                 with average.applied() if average else nullcontext():
                     self._unread = self.micro_batches.run(loader, share, evaluate_batch)
+                    if average:  # Slower ranks may yet fetch sharded weights from this one.
+                        self.job.agree("an evaluation step's averaged weights")
                 state.forget_found()
                 for micro in self._unread:
                     for name, value in micro.logged:
@@ -147,10 +149,12 @@ class Steps:
             return self.hooks.fit_batch(batch)
 
         self.parallelism.before_step()
-        self._last = self.micro_batches.run(loader, share, fit_batch, epoch, self.job.rank)
+        with self.parallelism.computing():
+            self._last = self.micro_batches.run(loader, share, fit_batch, epoch, self.job.rank)
         self.state.forget_found()
         self.updater.end_step()
         if step.leader is not None and not need_no_sync(self.hooks, *STEP_HOOKS):
+            self.parallelism.check_changes_by_hooks()
             catch_up(self.job, self.state.changeable_by_hooks(), step.leader, bool(share.batches))
         self.parallelism.after_step(skipped=bool(step.nonfinite))
         for micro in self._last:

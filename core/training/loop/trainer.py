@@ -29,7 +29,9 @@ from motet.core.training.state.weights import init_from, load_best
 from motet.core.training.step.parallelism import Parallelism
 from motet.core.training.step.replicated import Replicated
 from motet.core.training.step.requests import Requests
+from motet.core.training.step.sharded import Sharded, is_sharding
 from motet.core.training.step.updater import Updater
+from motet.utils.distributed.sharded_weight import is_held_here
 from motet.utils.ending import JobVerdict, ending
 from motet.utils.errors import InputError
 from motet.utils.signals import signals
@@ -39,18 +41,23 @@ Data = tuple[Any, Mapping[str, Any] | None]  # A dataset and its loader's settin
 Sets = Mapping[str | None, Data]  # By name. A lone set needs none.
 
 
+def parallelism_for(runtime: Runtime) -> Parallelism:
+    if is_sharding(runtime.job, runtime.options):
+        return Sharded(runtime)
+    return (Replicated if runtime.job.size > 1 else Parallelism)(runtime.job)
+
+
 class Trainer:
     """Owns the parts. Each is given those that it uses, and none knows the Trainer."""
 
-    def __init__(self, brain: Hooks, runtime: Runtime) -> None:
-        self.brain, self.runtime = brain, runtime
+    def __init__(self, brain: Hooks, runtime: Runtime, parallelism: Parallelism) -> None:
+        self.brain, self.runtime, self.parallelism = brain, runtime, parallelism
         self.job, self.options, self.device, _ = runtime
         if (decay := self.options.ema_decay) and decay >= 1:
             raise InputError(f"ema_decay must be under 1, such as 0.999, not {decay}.")
         self.has_trained = self.is_busy = False
         self.after_resume: Callable[[], None] = lambda: None  # Called once a checkpoint is loaded.
         self.progress, self.requests = Progress(), Requests(runtime)
-        self.parallelism = (Replicated if self.job.size > 1 else Parallelism)(self.job)
         self.updater = Updater(runtime, self.parallelism, self.requests, self.progress)
         self.state = state = RunState(brain, self.progress, self.updater.loss_scale, decay)
         self.journal = Journal(runtime, vars(brain.hparams))
@@ -188,6 +195,8 @@ class Trainer:
         nodes = len({place.node for place in job.places})
         ranks = f"{job.size} ranks on {nodes} node{'s' * (nodes > 1)}" if job.size > 1 else "1 rank"
         model = f"{sizes[0]:,} parameters, {sizes[1]:,} of them trainable"
+        if (held := sum(p.numel() for p in weights if is_held_here(p))) < sizes[0]:
+            model += f", sharded so that rank 0 holds {held:,}"
         where = f"on {self.device} in {self.options.precision}; {ranks}"
         logger.info("%s: %s, %s.", type(self.brain).__name__, model, where)
         text = "The job's batch is %s, so each rank's share is %s; %d updates an epoch."

@@ -104,7 +104,8 @@ class Changes:
             self.replaced.add(name)
             return
         if isinstance(target, nn.Module) and not self.changed_tokenizers():
-            require_same_shapes(name, state, target.state_dict())  # No flag helps with that.
+            # No flag helps with that.
+            require_same_shapes(name, state, target.state_dict(keep_vars=True))
         was, now = self.before.when_new[name], self.now.when_new[name]
         stored = settings_of(name, target, state)
         for key in (key for key in was if key in now and key in stored):

@@ -77,7 +77,7 @@ class Resuming:
         changes.compare_names(self.before.when_new, objects)
         for name, target in objects.items():
             if name in self.before.when_new:
-                changes.compare_object(name, target, self._read(name))
+                changes.compare_object(name, target, self._read(name, target))
         name_of = {id(value): name for name, value in objects.items()}
         for name, target in objects.items():
             if isinstance(target, LRScheduler):
@@ -118,5 +118,5 @@ class Resuming:
             logger.info("This epoch's %s stage begins again.", stage.value)
             self.progress.move_to(stage, self.progress.valid_set)
 
-    def _read(self, name: str) -> Any:
-        return states.read_own(self.job, self.stored, name)
+    def _read(self, name: str, target: Any = None) -> Any:
+        return states.read_own(self.job, self.stored, name, target)

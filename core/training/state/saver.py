@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from motet.core.checkpoint import states
 from motet.core.checkpoint.contents import Contents, Stored
 from motet.core.checkpoint.manager import SaveRequest
+from motet.core.checkpoint.mirror import Mirror
 from motet.core.checkpoint.origin import SETUP
 from motet.core.data.loader import Loader
 from motet.core.runs.folder import RunFolder, holding
@@ -49,6 +50,11 @@ class CheckpointSaver:
             if options.debug and not RunFolder.covers(manager.folder):
                 manager.folder /= "debug"
             manager.begins_anew = options.restart or options.debug
+            if options.debug:
+                manager.mirror = None
+            elif options.checkpoint_mirror and not manager.mirror:
+                run = RunFolder.active.path if RunFolder.active else None
+                manager.mirror = Mirror.within(options.checkpoint_mirror, manager.folder, run)
         manager.saver = self
         # Now, before pretrained weights or a checkpoint hide what the constructors made.
         self._record_new({f"modules.{name}": module for name, module in state.modules.items()})
@@ -67,7 +73,7 @@ class CheckpointSaver:
             newest = self.manager.find_resume_point()
             parts = self.runtime, self.state, self.parallelism, self.setup
             yield Resuming(*parts, Stored(newest.path)) if newest else None
-            self.commit()
+            self.finish()
 
     def record_run(self, train: Loader, valid: dict[Any, Loader], schedule_steps: int) -> None:
         setup, origin, loaders = self.setup, self.state.origin(), {"training": train}
@@ -144,6 +150,11 @@ class CheckpointSaver:
     def commit(self) -> None:
         with self._timed():
             self.manager.commit()
+
+    def finish(self) -> None:
+        """Commit the last save, and see it into the mirror."""
+        self.commit()
+        self.manager.store.wait_for_mirror()
 
     def _record_new(self, objects: dict[str, Any]) -> None:
         """Record how they look before training or a checkpoint has changed them."""

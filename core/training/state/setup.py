@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from motet.core.checkpoint.contents import Contents
+from motet.core.checkpoint.states import state_of
 
 Settings = dict[Any, Any]
 
@@ -37,7 +38,7 @@ class Setup:
     late_metrics: list[str] = field(default_factory=list)  # Made after `on_stage_start`.
 
     def record_new(self, name: str, target: Any) -> None:
-        self.when_new[name] = settings_of(name, target, target.state_dict())
+        self.when_new[name] = settings_of(name, target, state_of(target))
         if isinstance(target, Optimizer | LRScheduler):
             self.classes[name] = type(target).__name__
 

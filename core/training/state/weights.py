@@ -51,7 +51,7 @@ def load_best(
             objects | ({} if has_trained else {"state": state.own["state"]})
         ).items():
             if name in best and not isinstance(target, Optimizer | LRScheduler):
-                mean = partial(_mean, stored, name, averaged)
+                mean = partial(_mean, stored, name, target, averaged)
                 edit = mean if isinstance(target, nn.Module) else None
                 parallelism.restore(best, name, target, edit)
         return {key: chosen[0].meta.get(key) for key in place}
@@ -143,6 +143,12 @@ def _check_same_model(runtime: Runtime, best: Stored, now: Origin, names: list[s
         changes.stop_unless_accepted(runtime, best.folder, has_training_left=may_differ)
 
 
-def _mean(stored: list[Stored], name: str, averaged: bool, _: Any) -> Any:
-    each = (one.read_averaged(name) if averaged else one.read(name) for one in stored)
-    return states.average(each) if len(stored) > 1 else next(each)
+def _mean(stored: list[Stored], name: str, module: nn.Module, averaged: bool, best: Any) -> Any:
+    """The weights that other ranks hold are left as `best` has them, and never read."""
+    elsewhere = states.held_elsewhere(module)
+
+    def read(one: Stored) -> Any:
+        state = (one.read_averaged if averaged else one.map)(name, elsewhere)
+        return {key: value for key, value in state.items() if key not in elsewhere}
+
+    return best | (states.average(map(read, stored)) if len(stored) > 1 else read(stored[0]))

@@ -46,4 +46,5 @@ def catch_up(job: Job, objects: Mapping[str, Any], leader: int, has_data: bool) 
     tensors |= job.broadcast(_NAME, wanted, leader)
     for name, target in () if has_data else objects.items():
         if name in leaders and pack(leaders[name]) != pack(own[name]):
-            states.load_into(target, states.map_tensors(leaders[name], tensors.get, TensorId), name)
+            common = states.map_tensors(leaders[name], tensors.get, TensorId)
+            states.load_into(target, states.with_own_part(target, common), name)

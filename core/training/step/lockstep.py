@@ -6,9 +6,8 @@ hooks, and follows what it hears.
 
 import zlib
 from collections import defaultdict
-from dataclasses import dataclass
 
-from motet.core.training.step.parallelism import STEP
+from motet.core.training.step.parallelism import STEP, Update
 from motet.core.training.step.requests import Requests
 from motet.utils.distributed.guard import calling_line
 from motet.utils.distributed.job import Job
@@ -16,17 +15,6 @@ from motet.utils.distributed.place import name_ranks
 from motet.utils.errors import JobError
 
 _END, _SILENT = 0, -(2**62)
-
-
-@dataclass(frozen=True)
-class Update:
-    """Which optimizers one call of `self.update` steps."""
-
-    optimizers: tuple[str, ...]
-    trainable: bytes  # For each of their parameters, whether it requires a gradient.
-
-    def __str__(self) -> str:
-        return f"update of {', '.join(self.optimizers)} ({sum(self.trainable)} trainable tensors)"
 
 
 class Lockstep:

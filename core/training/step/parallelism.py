@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,17 @@ from motet.utils.distributed.job import Job
 from motet.utils.internals import foreach_norm, is_persistent_buffer
 
 STEP = "a training step"  # The name of a step's collectives.
+
+
+@dataclass(frozen=True)
+class Update:
+    """Which optimizers one call of `self.update` steps."""
+
+    optimizers: tuple[str, ...]
+    trainable: bytes  # For each of their parameters, whether it requires a gradient.
+
+    def __str__(self) -> str:
+        return f"update of {', '.join(self.optimizers)} ({sum(self.trainable)} trainable tensors)"
 
 
 class Totals(NamedTuple):
@@ -30,6 +42,9 @@ class Parallelism:
     def __init__(self, job: Job) -> None:
         self.job = job
 
+    def spread(self, modules: Mapping[str, nn.Module]) -> None:
+        """Divide a new model among the ranks, before it is moved to their devices."""
+
     def prepare(self, modules: Mapping[str, nn.Module]) -> None:
         """Take these as the model. It is called again whenever a hook may have changed them."""
         self.modules = modules
@@ -44,6 +59,9 @@ class Parallelism:
     def check_equal(self) -> None:
         """Stop if the ranks no longer hold one model."""
 
+    def check_changes_by_hooks(self) -> None:
+        """Stop if hooks changed weights in a way that a rank without data can't catch up with."""
+
     def before_step(self) -> None:
         self._before_step = [getattr(*place).clone() for place in self.buffer_places]
 
@@ -52,13 +70,23 @@ class Parallelism:
             for (part, name), before in zip(self.buffer_places, self._before_step, strict=True):
                 setattr(part, name, before)
 
-    def last_backward(
-        self, key: object, parameters: list[Tensor], announce: Callable[[], None]
-    ) -> AbstractContextManager[None]:
-        """Wraps the last backward pass of the update `key`. Calls `announce` before it sends."""
+    def computing(self) -> AbstractContextManager[Any]:
+        """Wraps a training step's forward and backward passes."""
         return nullcontext()
 
-    def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: Tensor) -> Totals:
+    def backward(
+        self, update: Update, parameters: list[Tensor], announce: Callable[[], None] | None
+    ) -> AbstractContextManager[None]:
+        """Wraps a backward pass of an update. The last calls `announce` before `reduce`."""
+        return nullcontext()
+
+    def stepping(self) -> AbstractContextManager[None]:
+        """Wraps the optimizers' steps."""
+        return nullcontext()
+
+    def reduce(
+        self, update: Update, parameters: list[Tensor], loss: Tensor, weight: Tensor
+    ) -> Totals:
         """Sum the gradients, the loss and the weight over the ranks, and take the norm."""
         return Totals(loss, weight, self.norm(parameters, loss))
 

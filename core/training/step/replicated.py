@@ -4,17 +4,20 @@ import logging
 import math
 import struct
 import zlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from motet.core.agreement import require_same
-from motet.core.training.step.parallelism import STEP, Parallelism, Totals
+from motet.core.training.step.parallelism import STEP, Parallelism, Totals, Update
 from motet.utils.distributed.gradients import GradientSum
 from motet.utils.distributed.job import Job
-from motet.utils.distributed.place import name_ranks
+from motet.utils.distributed.place import Place, name_ranks
+from motet.utils.distributed.sharded_weight import is_sharded
 from motet.utils.errors import JobError
 from motet.utils.logs import ON_ALL_RANKS
 
@@ -31,28 +34,33 @@ class Replicated(Parallelism):
         self._sums: dict[object, tuple[list[int], GradientSum]] = {}
 
     def make_equal(self) -> None:
-        tensors = self._tensors()
-        shapes = {name: [str(t.dtype), *t.shape] for name, t in tensors.items()}
-        # Modules taken from a set come in another order in each process.
-        order = f"{zlib.crc32(repr(list(tensors)).encode()):08x}"
-        require_same(self.job, "models", {**shapes, "the order of the tensors": order})
-        self.job.broadcast_tensors("sending the model", tensors.values())
+        require_same_model(self.job, tensors := tensors_of(self.modules))
+        whole = [tensor for tensor in tensors.values() if not is_sharded(tensor)]
+        self.job.broadcast_tensors("sending the model", whole)
 
     def check_equal(self) -> None:
-        tensors = self._tensors()
-        by_rank = self.job.gather("comparing the replicas", list(map(checksum, tensors.values())))
-        differing = [n for n, *sums in zip(tensors, *by_rank, strict=True) if len(set(sums)) > 1]
-        if not differing:
+        copies = self._copies()
+
+        def compare(measure: Callable[[Tensor], Any], names: Iterable[str]) -> dict[str, Any]:
+            """For each name, the measure of each rank's copy."""
+            own = {name: measure(copies[name]) for name in names if name in copies}
+            found: dict[str, dict[Place, Any]] = defaultdict(dict)
+            by_rank = self.job.gather("comparing the replicas", own)
+            for place, theirs in zip(self.job.places, by_rank, strict=True):
+                for name, value in theirs.items():
+                    found[name][place] = value
+            return found
+
+        sums = compare(checksum, copies)
+        if not (differing := [name for name in sums if len(set(sums[name].values())) > 1]):
             return
-        own = [_magnitude(tensors[name]) for name in differing]
-        sizes = self.job.gather("comparing the replicas", own)
-        for name, first, *rest in zip(differing, *sizes, strict=True):
-            pairs = zip(self.job.places[1:], rest, strict=True)
-            if drifted := [p for p, own in pairs if not math.isclose(own, first, rel_tol=ROUNDING)]:
+        for name, sizes in compare(_magnitude, differing).items():
+            (source, first), *rest = sizes.items()
+            if drifted := [p for p, own in rest if not math.isclose(own, first, rel_tol=ROUNDING)]:
                 message = (
                     f"The replicas have drifted apart: {name} on {name_ranks(drifted)} differs "
-                    "from rank 0's. Change weights only through self.update, or alike on every "
-                    "rank. Nothing was saved since they differed."
+                    f"from rank {source.rank}'s. Change weights only through self.update, or alike "
+                    "on every rank. Nothing was saved since they differed."
                 )
                 self.job.raise_together(JobError(message))
         text = "The replicas differ by rounding in %s, as on unlike processors. All take rank 0's."
@@ -65,14 +73,18 @@ class Replicated(Parallelism):
             buffers = [getattr(*place) for place in self.buffer_places]
             self.job.broadcast_tensors("sending the model's buffers", buffers)
 
-    def last_backward(
-        self, key: object, parameters: list[Tensor], announce: Callable[[], None]
+    def backward(
+        self, update: Update, parameters: list[Tensor], announce: Callable[[], None] | None
     ) -> AbstractContextManager[None]:
-        return self._gradient_sum(key, parameters).overlapping(announce)
+        if not announce:
+            return nullcontext()
+        return self._gradient_sum(update, parameters).overlapping(announce)
 
-    def reduce(self, key: object, parameters: list[Tensor], loss: Tensor, weight: Tensor) -> Totals:
+    def reduce(
+        self, update: Update, parameters: list[Tensor], loss: Tensor, weight: Tensor
+    ) -> Totals:
         figures = torch.stack([loss, torch.zeros_like(loss) + weight])
-        sums = self._gradient_sum(key, parameters).finish(figures)
+        sums = self._gradient_sum(update, parameters).finish(figures)
         return Totals(sums[0], sums[1], self.norm(parameters, loss), ranks_with_gradient=sums[2:])
 
     def read(self, totals: Totals, parameters: list[Tensor]) -> tuple[float, float, float]:
@@ -88,19 +100,33 @@ class Replicated(Parallelism):
         [norm] = struct.unpack("d", struct.pack("q", *self.job.agree(STEP, bits)))
         return loss, weight, norm
 
-    def _gradient_sum(self, key: object, parameters: list[Tensor]) -> GradientSum:
-        identity = [id(parameter) for parameter in parameters]
+    def _gradient_sum(
+        self, update: Update, parameters: list[Tensor], figures: int = 2
+    ) -> GradientSum:
+        key, identity = update.optimizers, [id(parameter) for parameter in parameters]
         if self._sums.get(key, ([], None))[0] != identity:
-            self._sums[key] = identity, GradientSum(self.job, parameters, figures=2)
+            self._sums[key] = identity, GradientSum(self.job, parameters, figures)
         return self._sums[key][1]
 
-    def _tensors(self) -> dict[str, Tensor]:
-        return {
-            f"{name}.{key}": value
-            for name, module in self.modules.items()
-            for key, value in module.state_dict(keep_vars=True).items()
-            if isinstance(value, Tensor)
-        }
+    def _copies(self) -> dict[str, Tensor]:
+        """The tensors that this rank holds, and that others hold too."""
+        return tensors_of(self.modules)
+
+
+def tensors_of(modules: Mapping[str, nn.Module]) -> dict[str, Tensor]:
+    return {
+        f"{name}.{key}": value
+        for name, module in modules.items()
+        for key, value in module.state_dict(keep_vars=True).items()
+        if isinstance(value, Tensor)
+    }
+
+
+def require_same_model(job: Job, tensors: Mapping[str, Tensor]) -> None:
+    shapes = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
+    # Modules taken from a set come in another order in each process.
+    order = f"{zlib.crc32(repr(list(tensors)).encode()):08x}"
+    require_same(job, "models", {**shapes, "the order of the tensors": order})
 
 
 def checksum(tensor: Tensor) -> int:

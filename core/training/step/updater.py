@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,8 +13,8 @@ from torch.optim import Optimizer
 from motet.core.checkpoint.states import parameters_of, short_name
 from motet.core.runtime import Runtime
 from motet.core.training.position import Progress
-from motet.core.training.step.lockstep import Lockstep, Update
-from motet.core.training.step.parallelism import Parallelism, Totals
+from motet.core.training.step.lockstep import Lockstep
+from motet.core.training.step.parallelism import Parallelism, Totals, Update
 from motet.core.training.step.requests import Requests
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.internals import foreach_mul_
@@ -135,10 +134,9 @@ class Updater:
         is_last = step.micro_batch == step.micro_batches - 1
 
         _put_gradients(parameters, sums.gradients)
-        announce = partial(self.lockstep.announce, update)
-        reducing = self.parallelism.last_backward(names, parameters, announce) if is_last else None
+        announce = partial(self.lockstep.announce, update) if is_last else None
         with torch.autocast(self.device.type, enabled=False):
-            with reducing or nullcontext():
+            with self.parallelism.backward(update, parameters, announce):
                 if weight:  # A mean over nothing is NaN, and so would be zero times it.
                     # Sized for the usual total weight; the step corrects for the true one.
                     scaled = loss * (weight / step.utterances * step.loss_scale)
@@ -184,7 +182,7 @@ class Updater:
         own_loss = sums.loss if sums.weight else torch.zeros((), device=self.device)
         weight = torch.tensor(sums.weight, dtype=torch.float64)
         weight = sums.weight - sums.left_out if isinstance(sums.left_out, Tensor) else weight
-        totals = self.parallelism.reduce(update.optimizers, parameters, own_loss, weight)
+        totals = self.parallelism.reduce(update, parameters, own_loss, weight)
         self._clip_and_step(update, parameters, totals, own_loss)
 
     def _clip_and_step(
@@ -216,8 +214,9 @@ class Updater:
         optimizers = [self.optimizers[name] for name in update.optimizers]
         self._stepping = True
         try:
-            for optimizer in optimizers:
-                optimizer.step()
+            with self.parallelism.stepping():
+                for optimizer in optimizers:
+                    optimizer.step()
         finally:
             self._stepping = False
         # A later forward pass of this fit_batch must not see half-precision copies of old weights.

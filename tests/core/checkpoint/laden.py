@@ -13,6 +13,7 @@ from torch import nn
 
 from motet.core import Stage
 from motet.core.checkpoint import catalog
+from motet.core.data import DynamicItemDataset, read_audio
 from motet.core.metrics import Mean
 from tests.harness import note, reach, toy
 
@@ -112,10 +113,21 @@ class Laden(toy.Toy):
         return scores
 
 
+def recorded(source):
+    def features(wav):
+        x = read_audio(wav)[-12:].view(3, 4) * 5
+        return x + 0.3 * torch.randn(3, 4), float(x.sum() / 3)
+
+    data = DynamicItemDataset.from_manifest(source, output_keys=["id", "x", "y"])
+    data.add_dynamic_item(features, takes="wav", provides=["x", "y"])
+    return data
+
+
 def main(*flags, brain_class=Laden):
     """Returns all that must not depend on interruptions, in a form that `==` compares exactly."""
     brain = toy.start(RECIPE, *flags, brain_class=brain_class)
-    weights = {name: tensor.tolist() for name, tensor in toy.fit(brain).items()}
+    train_set = brain.hparams.recordings and recorded(brain.hparams.recordings)
+    weights = {name: tensor.tolist() for name, tensor in toy.fit(brain, train_set).items()}
     state = dict(brain.state)
     brain.evaluate(toy.dataset("test", 5), test_loader_kwargs={"batch_size": 2}, average=2)
     return {"weights": weights, "state": state, "test": brain.test_record}

@@ -11,11 +11,14 @@ penalty: 0.1
 save_at_step: null
 stop_at_step: null
 longest: null
+recordings: null  # To train on, in place of made-up features.
+window_hours: null
 
 loader:
     batch_size: 6
     num_workers: !ref <workers>
     max_seconds: !ref <longest>
+    window_hours: !ref <window_hours>
 
 eval_loader:
     batch_size: 1

@@ -61,7 +61,7 @@ def test_a_run_by_steps_of_format_1_resumes(tmp_path):
         assert resumed == [pytest.approx(record, abs=1e-5) for record in unbroken]
 
 
-@pytest.mark.parametrize("change", [{"format": 2}, {"layout": "sharded"}])
+@pytest.mark.parametrize("change", [{"format": 2}, {"layout": "striped"}])
 def test_a_newer_format_is_refused_and_left_alone(run, change):
     path = max(run.glob("checkpoints/ckpt-*/checkpoint.json"))
     fields = {**json.loads(path.read_text()), **change}

@@ -114,6 +114,7 @@ def test_the_time_limit_is_the_whole_sweeps(sweep):
         ("--vary lr=1,2 --lr 3", "both varied and set"),
         ("--vary nproc=1,2", "can't vary"),
         ("--vary lr=1,2 --restart", "can't take --restart"),
+        ("--vary lr=1,2 --checkpoint_mirror s3://b", "can't take --checkpoint_mirror"),
         ("--vary lr=1,2 --parallel 0", "a count"),
         ("--vary lr=1,2 --checkpointer.checkpoints_dir saved", "each other's checkpoints"),
     ],
