@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and without bytecode each would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo demo-cluster soak test test-cluster test-gpu test-long test-quick test-types
+.PHONY: bench bench-scale demo demo-cluster soak test test-cluster test-gpu test-long test-quick test-types
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -46,6 +46,7 @@ demo-cluster: .venv/installed
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.soak
+	$(BIN)/python -m tests.soak --sharded --kills 50
 
 DEVICE ?= cpu
 TRAINING = $(BIN)/python -m tests.benchmarks.training --device $(DEVICE) --repeats 3
@@ -57,3 +58,6 @@ bench: .venv/installed-dev
 			alignment_scale transducer streaming hub; do \
 		$(BIN)/python -m tests.benchmarks.$$name || exit; \
 	done
+
+bench-scale: .venv/installed-dev
+	for name in sharding stores "data shards"; do $(BIN)/python -m tests.benchmarks.$$name || exit; done

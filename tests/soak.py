@@ -157,7 +157,8 @@ class Soak:
             return ()
         over = "node" if nodes == [2, 2] else "job"
         data = "--recordings", self.shards, "--window_hours", 12 / 3600
-        return "--parallelism", "sharded", "--shard_over", over, *data
+        # Short runs, so that a few kills reach every kind of cluster.
+        return "--parallelism", "sharded", "--shard_over", over, *data, "--epochs", 2
 
     def _kill(self, job, target):
         """Returns False if the job finished first."""

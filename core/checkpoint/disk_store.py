@@ -51,6 +51,7 @@ class DiskStore:
         self._survey(is_new_run)
         if mirror and (to_train or is_new_run):
             self._on_first_rank(lambda: mirror.set_current_run(self.run_id))
+            logger.info("Checkpoints are mirrored to %s.", mirror.url)
 
     def whole(self, candidates: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
         """Yield the candidates that are undamaged on some disk, after copying them to the rest."""

@@ -89,9 +89,10 @@ class Mirror:
         self._uploader = Thread(target=self._upload, args=arguments, daemon=True)
         self._uploader.start()
 
-    def wait(self, seconds: float | None = None) -> None:
-        if self._uploader:
-            self._uploader.join(seconds)
+    def wait(self) -> None:
+        if self._uploader and self._uploader.is_alive():
+            logger.info("Waiting for the upload to %s.", self.url)
+            self._uploader.join()
 
     def _upload(self, earlier: Thread | None, checkpoint: Checkpoint, names: list[str]) -> None:
         if earlier:
@@ -154,6 +155,11 @@ def _send(file: BinaryIO, url: str, store: Any) -> None:
     """A file that is closed after an error would be published as far as it got."""
     file.seek(0)
     target = store.open(url, "wb", autocommit=False)
-    shutil.copyfileobj(file, target, CHUNK_BYTES)
-    target.close()
-    target.commit()
+    try:
+        shutil.copyfileobj(file, target, CHUNK_BYTES)
+        target.close()
+        target.commit()
+    except Exception:
+        with suppress(Exception):
+            target.discard()  # A store keeps, and charges for, the pieces of an unfinished upload.
+        raise

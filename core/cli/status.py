@@ -119,6 +119,7 @@ def _checkpoint(checkpoint: Record, run: Run) -> str:
         return f"{checkpoint['name']}  damaged"
     meta = checkpoint["meta"]
     place = f"{'after' if meta.get('end_of_epoch') else 'within'} {_place(meta, run)}"
+    place += " (with parts that this disk lacks)" * ("parts_elsewhere" in checkpoint)
     return f"{checkpoint['name']}  {bytes_text(checkpoint['bytes'])}  {place}  {_scores(meta)}"
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from motet.core.checkpoint.catalog import is_part
 from motet.core.runs.contents import read_object
 from motet.core.runs.records import Record
 from motet.core.runs.step_file import SPEED, STEPS, StepFile
@@ -96,8 +97,10 @@ class Run:
             try:
                 index = _read_object(folder / "checkpoint.json")
                 sizes = {name: file["bytes"] for name, file in index["files"].items()}
-                whole = all((folder / name).stat().st_size == sizes[name] for name in sizes)
+                away = {n for n in sizes if is_part(n) and not (folder / n).exists()}
+                whole = all((folder / n).stat().st_size == sizes[n] for n in sizes.keys() - away)
                 found.append({"bytes": sum(sizes.values()), "meta": index["meta"], "whole": whole})
+                found[-1] |= {"parts_elsewhere": len(away) // 2} if away else {}
             except (InputError, OSError, KeyError):
                 found.append({"bytes": 0, "meta": {}, "whole": False})
             found[-1]["name"] = folder.name

@@ -1,14 +1,17 @@
 """Load a million-row manifest with Motet and with SpeechBrain, or ten million with Motet.
 
-python -m tests.benchmarks.data [speechbrain | scale]
+python -m tests.benchmarks.data [speechbrain | scale | shards]
 
 Each run is a new process, whose clock starts after its imports. Motet starts with an empty cache.
-The figures are the median and range of alternating runs.
+The figures are the median and range of alternating runs. `shards` compares ten million rows in a
+CSV with the same in ten thousand Parquet shards that were indexed before, planned by windows.
 """
 
+import io
 import json
 import os
-import resource
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,6 +32,7 @@ BATCHES_READ = 1000
 # As in SpeechBrain's LibriSpeech recipes.
 BUCKETS = 200
 FILES = 100
+ROWS_A_SHARD = 1000
 REPEATS = 3
 
 
@@ -51,12 +55,35 @@ def write_corpus(folder, rows):
     return path
 
 
+def write_shards(manifest, folder):
+    """Each row gets a recording of its own, of 16 samples."""
+    from pyarrow import csv, parquet
+
+    soundfile.write(recording := io.BytesIO(), np.zeros(16), 16000, format="WAV")
+    rows = csv.read_csv(manifest).drop_columns("wav")
+    rows = rows.set_column(2, "spk_id", rows["spk_id"].cast("string"))
+    cells = [{"bytes": recording.getvalue(), "path": f"{n:04d}.wav"} for n in range(ROWS_A_SHARD)]
+    folder.mkdir()
+    for number, start in enumerate(range(0, len(rows), ROWS_A_SHARD)):
+        shard = rows.slice(start, ROWS_A_SHARD).append_column("audio", [cells])
+        options = {"use_dictionary": False, "compression": {"wrd": "snappy"}}
+        parquet.write_table(shard, folder / f"{number:05d}.parquet", **options)
+    return folder
+
+
+def index(shards, cache):
+    code = f"from motet.core.data import read_manifest; read_manifest({str(shards)!r})"
+    command, environment = [sys.executable, "-c", code], {**os.environ, "MOTET_CACHE": str(cache)}
+    _, seconds, _ = timed(lambda: subprocess.run(command, env=environment, check=True))
+    shutil.rmtree(cache / "tables")
+    print(f"Indexing took {seconds:.0f} s.", flush=True)
+
+
 def with_motet():
     import torch
 
     from motet.core.data import DynamicItemDataset, read_audio
     from motet.core.data.loader import Loader
-    from motet.core.data.plan import plan_epoch
     from motet.core.options import RunOptions
     from motet.core.runtime import Runtime
     from motet.utils.distributed.job import current_job
@@ -66,14 +93,10 @@ def with_motet():
         dataset.add_dynamic_item(read_audio, takes="wav", provides="sig")
         runtime = Runtime(current_job(), RunOptions(), torch.device("cpu"), seed=0)
         settings = {"batch_seconds": BATCH_SECONDS, "num_workers": WORKERS}
+        settings |= {"window_hours": 100} if path.is_dir() else {}
         loader = Loader(dataset, settings, True, runtime)
         assert loader.identity  # A run fingerprints its data before the first step.
-
-        def plan(epoch):
-            settings = {"batch_seconds": BATCH_SECONDS, "shuffle": True, "seed": 0}
-            return plan_epoch(dataset.durations, epoch=epoch, **settings)
-
-        return loader.shares(1, 0), plan, lambda: dataset.durations
+        return loader.shares(1, 0), loader.planner.plan, lambda: dataset.durations
 
     return start
 
@@ -107,7 +130,8 @@ def timed(work):
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """`getrusage` would give the parent's peak, if that is higher."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def measure(name, path):
@@ -170,15 +194,19 @@ def main(mode="speechbrain", *arguments):
         return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        million = write_corpus(folder, MILLION)
-        turns = {"Motet": ("motet", million)}
-        if mode == "scale":
+        manifest = write_corpus(folder, MILLION * (10 if mode == "shards" else 1))
+        turns = {"Motet": ("motet", manifest)}
+        if mode == "shards":
+            turns["shards"] = "motet", write_shards(manifest, folder / "shards")
+            index(folder / "shards", folder)
+        elif mode == "scale":
             turns["ten million"] = "motet", write_corpus(folder, 10 * MILLION)
         else:
-            turns |= {"another rank": ("motet", million), "SpeechBrain": ("speechbrain", million)}
+            turns |= {"another rank": ("motet", manifest), "SpeechBrain": ("speechbrain", manifest)}
         rounds = []
         for _ in range(REPEATS):
             with tempfile.TemporaryDirectory() as cache:
+                Path(cache, "indexes").symlink_to(folder / "indexes")
                 rounds.append({key: in_new_process(*turn, cache) for key, turn in turns.items()})
         report(rounds)
 

@@ -126,7 +126,7 @@ def test_with_none_whole_it_stops_and_deletes_nothing(cluster_of, parallelism):
         )  # Or the other's would vouch for it.
     before = files()
     assert "is whole, and nothing was deleted" in cluster.run(TOY).stopped()
-    assert files() == before and len(before) == {"replicated": 12, "sharded": 22}[parallelism]
+    assert files() == before and len(before) == {"replicated": 12, "sharded": 24}[parallelism]
 
 
 class BestAtFirst(toy.Toy):

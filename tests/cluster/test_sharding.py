@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from motet.core import Muon, Stage
 from motet.core.checkpoint import catalog
 from motet.core.checkpoint.pretrainer import read_weights
+from motet.core.cli import main
 from motet.utils.distributed import rank, run_on_main, sharded_weight, sharding, weight_exchange
 from motet.utils.distributed.sharded_weight import is_sharded
 from tests.cluster import brains
@@ -169,7 +170,7 @@ def test_from_four_sharded_ranks_to_one_to_three_nothing_is_repeated_or_skipped(
     assert ours == pytest.approx(theirs, rel=1e-4)
 
 
-def test_each_rank_writes_its_part_and_a_lost_one_is_named(cluster_of):
+def test_each_rank_writes_its_part_and_a_lost_one_is_named(cluster_of, capsys):
     def files(node):
         return {p: p.read_bytes() for p in cluster.disk(node).glob("run/checkpoints/*/*")}
 
@@ -179,6 +180,8 @@ def test_each_rank_writes_its_part_and_a_lost_one_is_named(cluster_of):
     for node in 0, 1:
         parts = {path.name for path in files(node) if catalog.is_part(path.name)}
         assert parts == set(catalog.part_files(node))
+    main(["status", str(cluster.disk() / "run")])
+    assert capsys.readouterr().out.count("with parts that this disk lacks") == 2
     before, saved = files(0), cluster.snapshot(1)
     cluster.wipe(1)
     cause = cluster.run(laden.main, *SHARDED).stopped()
@@ -229,6 +232,10 @@ def change_on_ranks_with_data():
     toy.fit(toy.start(*SHARDED, "--train_size", 7, brain_class=Clipping))
 
 
+def forget_the_options():
+    toy.Toy(toy.start(*SHARDED).modules, brains.SGD)
+
+
 def use_in_preparation():
     run_on_main(toy.start(*SHARDED).modules.net, [torch.ones(1, toy.FEATURES)])
 
@@ -244,6 +251,7 @@ def use_in_preparation():
             change_on_ranks_with_data,
             "net.4.weight was changed outside self.update, but not on",
         ),
+        ([2], forget_the_options, "give the Brain the run_opts"),
         ([2], use_in_preparation, "can't be used in a loader's worker or inside run_on_main"),
     ],
 )

@@ -63,6 +63,7 @@ def test_a_store_that_is_away_for_20_seconds_loses_nothing(cluster_of, root, sto
         job.resume()
         time.sleep(20)
         assert job.codes == [None, None]
+    job.succeeded()
     assert laden.outcome(cluster, job) == outcome(cluster_of([2]), "--recordings", root / "files")
     assert "did not reach" not in job.output
 

@@ -77,6 +77,10 @@ class ShardedWeight(nn.Parameter):
         """Room for its values."""
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
 
+    def __repr__(self, **_: Any) -> str:
+        """Without values, since debuggers and tracers print at any instant, even in an update."""
+        return f"ShardedWeight(shape={list(self.shape)}, holder={self.holder})"
+
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
         return memo.setdefault(id(self), nn.Parameter(self.detach().clone(), self.requires_grad))
 

@@ -59,6 +59,8 @@ def read_folder(root: Path, read_listed: Callable[[Path, list[str]], pa.Table | 
     shown = ", ".join(path.name for path in sheets[:5])
     advice = f" To read a manifest, name it: {shown}." if sheets else ""
     if not audio and not listed:
+        if any(path.suffix == ".arrow" for path in others):
+            advice = " Save a Hugging Face dataset with to_parquet, not save_to_disk."
         raise InputError(f"{root} holds no audio files, shards, wav.scp or metadata.csv.{advice}")
     if sheets and not (texts or listed or spans):
         logger.warning("%s was read as a folder of audio without transcripts.%s", root, advice)

@@ -48,6 +48,7 @@ logger = logging.getLogger(__name__)
 CLIP_DURATIONS = "clip_durations.tsv"
 METADATA = [f"metadata{suffix}" for suffix in MANIFEST_SUFFIXES]
 _HELD_OUT = r"(?i)(test|eval|val|dev)[^/]*[/\\]"
+_OTHER_ARCHIVE = re.compile(r"(?i)\.(tar\.(bz2|xz|zst)|tbz2?|txz|7z|rar)$")
 # The manifests that stand for their folder, best first.
 FOLDER_MANIFESTS = ["wav.scp", *METADATA, "validated.tsv", nemo.MANIFEST]
 
@@ -95,6 +96,9 @@ def files_read_together(path: Path) -> list[Path]:
     found = shards.shards_among(files) or [file for file in files if AUDIO_FILE.search(file.name)]
     if not found:
         raise InputError(f"{path} holds no shards, audio files or metadata.csv. Name a manifest.")
+    if AUDIO_FILE.search(found[0].name) and any(file.suffix in (".txt", ".lab") for file in files):
+        text = "%s is read without its transcripts. In a store, list them in a metadata.csv."
+        logger.warning(text, path)
     return found
 
 
@@ -154,6 +158,8 @@ def _read_subfolder(
 def _read_file(path: Path, locator: Locator) -> Raw:
     if AUDIO_FILE.search(path.name):
         raise InputError(f"{path} is audio. Give a manifest that lists it, or its folder.")
+    if _OTHER_ARCHIVE.search(path.name):
+        raise InputError(f"Of archives, .tar and .tar.gz can be read. Unpack {path} first.")
     data = map_utf8(path) or read_bytes(path)
     if data[257:262] == b"ustar":
         raise InputError(f"{path} is a tar. Give it a name that ends in .tar or .tar.gz.")

@@ -19,6 +19,9 @@ class Raw:
     path: Path | None
     numbers: Sequence[int] | np.ndarray | None = None
     unit: str = "row"
+    # What the reader knows, and what would take seconds to check in millions of rows.
+    has_absolute_paths: bool = False
+    has_distinct_ids: bool = False
 
     @property
     def name(self) -> str:

@@ -122,5 +122,6 @@ def _sound_table(raw: Raw, locator: Locator | None) -> pa.Table:
         unnamed = pc.equal(tables.files_of(table["wav"]).fill_null(""), "")
         if (row := tables.first_true(unnamed)) is not None:
             raise raw.error(row, "no audio file is named. Fill it in, or remove the row.")
-    refuse_duplicates(raw, table["id"])
+    if not raw.has_distinct_ids:
+        refuse_duplicates(raw, table["id"])
     return table

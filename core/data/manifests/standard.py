@@ -37,7 +37,7 @@ def standardize(raw: Raw, locator: Locator | None) -> pa.Table:
     if "wav" in names:
         own[names["wav"]] = as_source(raw, names["wav"])
     audio = [name for name in own if _holds_audio(name, own[name], names)]
-    if locator:
+    if locator and not raw.has_absolute_paths:
         for name in own.keys() - {names.get(role) for role in tables.TEXT_COLUMNS}:
             if name in audio:
                 own[name] = locator.resolve(own[name], raw.name)

@@ -18,7 +18,7 @@ from motet.utils.distributed.gradients import GradientSum
 from motet.utils.distributed.job import Job
 from motet.utils.distributed.place import Place, name_ranks
 from motet.utils.distributed.sharded_weight import is_sharded
-from motet.utils.errors import JobError
+from motet.utils.errors import InputError, JobError
 from motet.utils.logs import ON_ALL_RANKS
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,11 @@ class Replicated(Parallelism):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._sums: dict[object, tuple[list[int], GradientSum]] = {}
+
+    def spread(self, modules: Mapping[str, nn.Module]) -> None:
+        if any(map(is_sharded, tensors_of(modules).values())):
+            message = "The model is sharded, so give the Brain the run_opts that say so."
+            self.job.raise_together(InputError(message))
 
     def make_equal(self) -> None:
         require_same_model(self.job, tensors := tensors_of(self.modules))

@@ -91,6 +91,15 @@ def test_a_plain_web_server_will_do(root):
             web.shutdown()
 
 
+def test_transcripts_beside_loose_audio_are_not_dropped_in_silence(root, store, caplog):
+    url = store.bucket()
+    store.client.pipe(
+        {f"{url}/a.flac": (root / "files/u000.flac").read_bytes(), f"{url}/a.txt": b"a"}
+    )
+    assert read_manifest(url)["id"].to_pylist() == ["a"]
+    assert "without its transcripts" in caplog.text
+
+
 def test_what_is_absent_is_named(url):
     with pytest.raises(InputError, match=rf"^{url}/none\.csv doesn't exist"):
         read_manifest(f"{url}/none.csv")

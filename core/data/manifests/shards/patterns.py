@@ -31,7 +31,8 @@ def files_matching(pattern: Path) -> list[Path]:
         found = list(pool.map(lambda n: [listed[n]] if n in listed else _matches(n), names))
     for name in (name for name, files in zip(names, found, strict=True) if not files):
         if "*" in name:
-            raise InputError(f"No file matches {name}.")
+            hint = " Check the bucket, and the store's endpoint." * isinstance(pattern, Url)
+            raise InputError(f"No file matches {name}.{hint}")
         raise InputError(f"{name} doesn't exist, although {pattern} names it.")
     return list(dict.fromkeys(file for files in found for file in files))
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from motet.core.data import tables
-from motet.core.data.manifests.names import SPLIT_COLUMNS, plain, role_of, split_named
+from motet.core.data.manifests.names import SPLIT_COLUMNS, candidates, plain, split_named
 from motet.core.data.manifests.raw import Raw
 from motet.core.data.manifests.shards import nemo, shar
 from motet.core.data.manifests.shards.index import indexes_of
@@ -64,13 +64,14 @@ def read_files(
         named = [_with_names(table, file, top, splits) for file, table in some if len(table)]
         chunks += [tables.concatenate(named).combine_chunks()] if named else []
     table = tables.concatenate(chunks) if chunks else pa.table({})
-    name = next((name for name in table.column_names if role_of(name) == "id"), None)
-    if name and len(sizes) > 1 and duplicates(ids := table[name].cast(pa.string())):
+    name = next(iter(candidates("id", table.column_names)), None)
+    are_distinct = bool(name) and not duplicates(ids := table[name].cast(pa.string()))
+    if name and len(sizes) > 1 and not are_distinct:
         # Each shard may number its samples from 0.
         stems = [pa.repeat(_ENDING.sub("", _below(file, top)), size) for file, size in sizes]
         ids = pc.binary_join_element_wise(pa.chunked_array(stems), ids, "/")
         table = tables.with_column(table, name, ids)
-    return Raw(table, source)
+    return Raw(table, source, has_absolute_paths=True, has_distinct_ids=are_distinct)
 
 
 def _parts(

@@ -66,7 +66,10 @@ def read_webdataset(path: Path) -> pa.Table:
     with members_of(path) as (members, stream):
         rows = [_row(key, sample, stream) for key, sample in _samples(members, path).items()]
     if members and not rows:
-        raise InputError(f"{path} holds no audio, but files such as {next(iter(members))}.")
+        raise InputError(
+            f"{path} holds no audio, but files such as {next(iter(members))}. "
+            "Put each recording and its text into the same tar."
+        )
     return from_records(rows).table
 
 
@@ -133,7 +136,7 @@ def _row(key: str, sample: Sample, stream: BinaryIO) -> dict[str, Any]:
             stated |= _fields_in(decode_text(data, where), where)
         elif suffix in COLUMNS or b"\0" not in data:
             name = _stem(field) or COLUMNS.get(suffix, field)
-            row[name] = " ".join(decode_text(data, where).split())
+            row[name] = " ".join(decode_text(data, where).rstrip("\0\x1a").split())
     # The files that the audio once came from are not where the tar is.
     row |= {name: value for name, value in stated.items() if role_of(name) != "wav"}
     for field, member in audio.items():

@@ -142,6 +142,8 @@ def test_what_is_wrong_inside_a_tar_is_named(flac, tmp_path, capsys):
         read_manifest(write_tar(tmp_path / "j.tar", {"a.flac": flac, "a.json": "{"}))
     with pytest.raises(InputError, match=r"holds no audio, but files such as a\.jpg"):
         read_manifest(write_tar(tmp_path / "p.tar", {"a.jpg": "x"}))
+    with pytest.raises(InputError, match="Unpack"):
+        read_manifest(write_tar(tmp_path / "a.tar.bz2", {"a.flac": flac}, "w:bz2"))
     bad = write_tar(tmp_path / "b.tar", {"a.flac": flac, "a.txt": "a", "b.wav": "no", "b.txt": "b"})
     assert main(["check", str(bad)]) == 1
     assert "/b.wav can't be read as audio" in capsys.readouterr().out
