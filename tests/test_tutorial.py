@@ -49,6 +49,7 @@ def run_in_shell(commands, folder):
     return done
 
 
+@pytest.mark.long
 def test_the_tutorials_commands_lead_to_a_model_that_transcribes(tmp_path):
     texts = write_talks(tmp_path)
     [program] = blocks("python")

@@ -92,6 +92,8 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
         "enhanced/a.wav",
         "project/train.yaml",
         "grid/sweep.json",
+        "packed/shard-000000.tar",
+        "packed/shard-000007.tar",
     ):
         write(name)
     write("hyp.txt", "a do\n")
@@ -126,6 +128,9 @@ def test_every_writing_command_leaves_a_users_files_unchanged(train, clips):
         "enhance net clips",
         "enhance net clips -o linked --force",
         "prepare hums/all.csv splits",
+        "pack clips packed",
+        "pack clips packed --force",
+        "pack clips clips/a.wav --force",
         "report pub/run",
         "report pub/run -o page.html",
         "export pub/run -o clips",

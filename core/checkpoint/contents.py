@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
-from motet.core.checkpoint.catalog import is_part, part_files, read_checkpoint
+from motet.core.checkpoint.catalog import part_files
 from motet.core.checkpoint.parts import merge
 from motet.core.checkpoint.tensor_file import DTYPES, bytes_of, memory_of, safetensors_pieces
 from motet.utils import plain
@@ -117,14 +117,12 @@ class Stored:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        listed = read_checkpoint(folder).files
-        parts = [name for name in listed if is_part(name) and name.endswith(".json")]
+        # What all ranks hold can be read from a disk that lacks the others' parts.
+        parts = sorted(path.name for path in folder.glob("part-[0-9]*[0-9].json"))
         files = {STATE: TENSORS} | {name: name.replace(".json", ".safetensors") for name in parts}
         self._trees = {
             folder / tensors: json.loads((folder / tree).read_text(encoding="utf-8"))
             for tree, tensors in files.items()
-            # What all ranks hold can be read from a disk that lacks the others' parts.
-            if tree == STATE or (folder / tree).exists()
         }
         self._tree = self._trees[folder / TENSORS]
 

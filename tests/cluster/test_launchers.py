@@ -104,7 +104,7 @@ def test_nproc_reports_a_failure_and_leaves_no_process(machine, action, words):
 @pytest.mark.parametrize(
     ("launcher", "name"),
     [
-        ("torchrun", "SIGUSR1"),
+        pytest.param("torchrun", "SIGUSR1", marks=long),
         pytest.param("torchrun", "SIGINT", marks=long),
         pytest.param("ray", "SIGINT", marks=long),
         pytest.param("ray", "SIGTERM", marks=long),

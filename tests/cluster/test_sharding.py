@@ -72,7 +72,8 @@ def train_deep(**options):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "over"), [([3], "job"), ([2, 2], "node"), pytest.param([2], "job", marks=long)]
+    ("nodes", "over"),
+    [([3], "job"), pytest.param([2, 2], "node", marks=long), pytest.param([2], "job", marks=long)],
 )
 def test_ranks_that_use_different_weights_train_and_score_as_one_process(cluster_of, nodes, over):
     [expected] = cluster_of([1]).run(train_deep).results
@@ -92,6 +93,7 @@ class Alternating(brains.Plain):
             )
 
 
+@long
 def test_updates_that_differ_only_in_what_is_frozen_are_kept_apart(cluster_of):
     def train_both():
         forms = "replicated", "sharded"
@@ -118,6 +120,7 @@ def train_wide(*flags):
     return toy.fit(brain), brain.hparams.spare.weight
 
 
+@long
 def test_no_rank_holds_the_whole_model_from_its_building_on(cluster_of):
     whole = 40 * 64 * 64 * 4
     [expected] = cluster_of([1]).run(train_wide).results
@@ -191,6 +194,7 @@ def test_each_rank_writes_its_part_and_a_lost_one_is_named(cluster_of, capsys):
     assert laden.resumed_step(cluster.run(laden.main, *SHARDED).succeeded()) == 6
 
 
+@long
 def test_shards_within_each_node_outlast_a_lost_disk(cluster_of):
     flags, cluster, unbroken = (
         (*SHARDED, "--shard_over", "node"),
@@ -215,6 +219,7 @@ def test_the_stored_sharded_checkpoint_resumes_in_either_form(cluster_of):
         torch.testing.assert_close(job.notes("weights")[0][0], expected, rtol=1e-4, atol=1e-5)
 
 
+@long
 def test_weights_are_taken_from_a_sharded_run_and_into_one(cluster_of):
     cluster = cluster_of([1, 1])
     flags = *SHARDED, "--output_folder", "new", "--lr", 0, "--init_from", FIXTURE

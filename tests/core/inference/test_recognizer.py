@@ -135,8 +135,8 @@ def test_one_bad_recording_does_not_lose_the_others(model, tmp_path):
         (np.zeros((2, 16000)), r"not \[2, 16000\]. Transpose"),
         (np.zeros(0), "empty"),
         (np.zeros(9, np.int64), "floats, int16 or int32"),
-        ([0.0, 0.1], "a path, an array or a tensor, not float"),
-        (b"RIFF", "not bytes"),
+        ([0.0, 0.1], "a file or its bytes, an array or a tensor, not float"),
+        (b"RIFF", "can't be read as audio"),
     ],
 )
 def test_what_is_not_audio_is_refused(model, audio, message):
