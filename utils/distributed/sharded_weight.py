@@ -77,7 +77,7 @@ class ShardedWeight(nn.Parameter):
         """Room for its values."""
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         """Without values, since debuggers and tracers print at any instant, even in an update."""
         return f"ShardedWeight(shape={list(self.shape)}, holder={self.holder})"
 
