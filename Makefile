@@ -14,8 +14,12 @@ $(BIN)/pip:
 	touch $@
 
 # Python compiles what the tests import, which is a small part of it all.
+# The tests of shards and stores get their libraries apart: these pin each other's versions, and
+# pip takes many minutes to settle that together with all the rest.
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile aiohttp datasets lhotse s3fs webdataset
+	$(BIN)/pip install --quiet --no-compile s3fs 'moto[s3]' flask flask-cors
 	touch $@ .venv/installed
 
 demo: .venv/installed
