@@ -19,7 +19,7 @@ map_instances = _pytree.tree_map_only
 without_subclass_overrides = torch._C.DisableTorchFunctionSubclass
 
 
-def version_of(tensor: Tensor) -> int:
+def change_count(tensor: Tensor) -> int:
     """How often it was changed in place."""
     return tensor._version
 

@@ -114,11 +114,15 @@ class Checkpoint:
     def verify(self, names: Iterable[str] | None = None) -> None:
         """Check all its files, or these."""
         for name in self.files if names is None else names:
-            found, path = None, self.path / name
-            with suppress(OSError):
-                found = {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
-            if problem := difference(name, self.files[name], found):
+            if problem := difference(name, self.files[name], entry_for(self.path / name)):
                 raise DamagedError(problem)
+
+
+def entry_for(path: Path) -> dict[str, Any] | None:
+    """What a manifest would say of this file, if it can be read."""
+    with suppress(OSError):
+        return {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
+    return None
 
 
 def difference(name: str, stated: Mapping[str, Any], found: Mapping[str, Any] | None) -> str:
@@ -134,6 +138,12 @@ def difference(name: str, stated: Mapping[str, Any], found: Mapping[str, Any] | 
 def part_files(number: int) -> tuple[str, str]:
     """The names of the state and the tensors that one rank of a sharded job writes."""
     return f"part-{number:05d}.json", f"part-{number:05d}.safetensors"
+
+
+def parts_in(folder: Path) -> dict[str, str]:
+    """The `part_files` whose state is in the folder."""
+    numbers = (path.stem.removeprefix("part-") for path in folder.glob("part-*.json"))
+    return dict(map(part_files, sorted(map(int, filter(str.isdecimal, numbers)))))
 
 
 def is_part(name: str) -> bool:

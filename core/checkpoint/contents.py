@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
-from motet.core.checkpoint.catalog import part_files
+from motet.core.checkpoint.catalog import part_files, parts_in
 from motet.core.checkpoint.parts import merge
 from motet.core.checkpoint.tensor_file import DTYPES, bytes_of, memory_of, safetensors_pieces
 from motet.utils import plain
@@ -118,8 +118,7 @@ class Stored:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         # What all ranks hold can be read from a disk that lacks the others' parts.
-        parts = sorted(path.name for path in folder.glob("part-[0-9]*[0-9].json"))
-        files = {STATE: TENSORS} | {name: name.replace(".json", ".safetensors") for name in parts}
+        files = {STATE: TENSORS} | parts_in(folder)
         self._trees = {
             folder / tensors: json.loads((folder / tree).read_text(encoding="utf-8"))
             for tree, tensors in files.items()

@@ -16,7 +16,7 @@ from motet.core.checkpoint.mirror import Mirror
 from motet.utils.distributed.disks import Disks
 from motet.utils.distributed.job import Job
 from motet.utils.errors import MotetError
-from motet.utils.files import CHUNK_BYTES, sha256_of, sync, temporary_name
+from motet.utils.files import CHUNK_BYTES, sync, temporary_name
 from motet.utils.logs import ON_ALL_RANKS
 
 logger = logging.getLogger(__name__)
@@ -115,10 +115,7 @@ def _inspect(checkpoint: Checkpoint) -> Copy:
         problem = str(error)
     if own and own.token != checkpoint.token:
         return Copy(None, {}, OTHER_ATTEMPT)
-    files: dict[str, dict[str, Any]] = {}
-    for name in checkpoint.files:
-        with suppress(OSError):
-            files[name] = {"bytes": (path / name).stat().st_size, "sha256": sha256_of(path / name)}
+    files = {name: found for name in checkpoint.files if (found := catalog.entry_for(path / name))}
     for name, stated in own.files.items() if own else ():
         problem = problem or catalog.difference(name, stated, files.get(name))
     return Copy(own, files, problem)

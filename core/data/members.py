@@ -55,7 +55,7 @@ class Member(NamedTuple):
         """The stream in which the offset counts."""
         stream = open_shard(self.shard)
         try:
-            if _known_tag(self.shard, version := version_of(stream)) != self.tag:
+            if _known_tag(self.shard, version := version_of_stream(stream)) != self.tag:
                 raise InputError(
                     f"{self.shard} has changed since it was indexed. Put it back, or read the "
                     "shards again instead of a manifest that was made from them."
@@ -79,7 +79,7 @@ def open_shard(name: str) -> BinaryIO:
     return cast(BinaryIO, RemoteFile(url) if (url := url_of(name)) else io.FileIO(name))
 
 
-def version_of(stream: Any) -> Hashable:
+def version_of_stream(stream: Any) -> Hashable:
     if isinstance(stream, RemoteFile):
         return stream.stamp
     status = os.fstat(stream.fileno())

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple, Protocol, cast
 
-from motet.core.data.members import Member, container_of, open_shard, version_of
+from motet.core.data.members import Member, container_of, open_shard, version_of_stream
 from motet.core.data.segment import AudioError, Segment
 from motet.utils.stores.objects import RemoteFile
 from motet.utils.stores.requests import url_of
@@ -89,7 +89,7 @@ class Stored(NamedTuple):
 
     def version(self) -> Hashable:
         with suppress(OSError), open_shard(container_of(self.name)) as stream:
-            return version_of(stream)
+            return version_of_stream(stream)
         return None
 
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from motet.utils.internals import map_instances, version_of, without_subclass_overrides
+from motet.utils.internals import change_count, map_instances, without_subclass_overrides
 
 # What needs no values, by the name of the function or, for a property, not being in `_VIEWS`.
 _NEEDS_NO_VALUES = frozenset(
@@ -180,7 +180,7 @@ def _pack(tensor: Tensor) -> Any:
     original = _originals.get(tensor.untyped_storage()) if tensor.layout == torch.strided else None
     if original and original[1] == tensor.dtype:
         return _View(*original, (tensor.shape, tensor.stride(), tensor.storage_offset()))
-    return tensor.detach(), version_of(tensor)
+    return tensor.detach(), change_count(tensor)
 
 
 def _unpack(packed: Any) -> Tensor:
@@ -188,7 +188,7 @@ def _unpack(packed: Any) -> Tensor:
         values = packed.weight.exchange.fetch(packed.weight, backward=True)
         return values.to(packed.dtype).as_strided(*packed.geometry)
     tensor, version = packed
-    if version_of(tensor) != version:  # torch leaves this check to the hooks.
+    if change_count(tensor) != version:  # torch leaves this check to the hooks.
         raise RuntimeError(
             f"A tensor of shape {list(tensor.shape)} that the backward pass needs was changed in "
             "place. To find it, run with torch.autograd.set_detect_anomaly(True)."

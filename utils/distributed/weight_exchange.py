@@ -21,7 +21,7 @@ from motet.utils.distributed.job import Job, current_job
 from motet.utils.distributed.rendezvous import FOREVER
 from motet.utils.distributed.sharded_weight import ShardedWeight, is_held_here, own_values
 from motet.utils.errors import InputError, JobError
-from motet.utils.internals import version_of
+from motet.utils.internals import change_count
 
 # Weights travel in units of neighbours. A rank keeps the unit in use, the last and the next.
 UNIT_BYTES, UNIT_WEIGHTS, UNITS_KEPT = 1 << 25, 24, 3
@@ -132,7 +132,7 @@ class WeightExchange:
                 )
             self.guard.ask(Request(not backward, unit, True, self._checksum(unit)).number())
         self._wait_for(fetched)
-        fetched.versions.setdefault(weight, version_of(fetched.values[weight]))
+        fetched.versions.setdefault(weight, change_count(fetched.values[weight]))
         return fetched.values[weight]
 
     def note_change(self, weight: ShardedWeight, values: Tensor) -> None:
@@ -227,7 +227,7 @@ class WeightExchange:
         while len(self._fetched) > count:
             self._wait_for(oldest := self._fetched.pop(next(iter(self._fetched))))
             for weight, version in oldest.versions.items():
-                if version_of(oldest.values[weight]) != version:
+                if change_count(oldest.values[weight]) != version:
                     self.changed_in[weight] = self.step
 
     def _wait_for(self, fetched: Fetched) -> None:
