@@ -1,6 +1,5 @@
 """Read audio. Only `read_audio` needs torch."""
 
-from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +14,8 @@ from motet.utils.errors import InputError
 
 if TYPE_CHECKING:
     import torch
+
+    from motet.core.dsp import Resampler
 
 
 class AudioInfo(NamedTuple):
@@ -104,15 +105,15 @@ def read_audio(
 
 
 @lru_cache(maxsize=32)
-def resampler(source: int, target: int) -> Callable[["torch.Tensor"], "torch.Tensor"]:
-    from motet.core.dsp import Resample
+def resampler(source: int, target: int) -> "Resampler":
+    from motet.core.dsp import Resampler
 
     # The filter has numerator x denominator taps: gigabytes for a rate such as 44,101 Hz.
     # The ratios between all usual rates stay exact.
     low, high = sorted((source, target))
     ratio = Fraction(low, high).limit_denominator(max(2560, high // low + 1))
     low, high = ratio.numerator, ratio.denominator
-    return Resample(low, high) if source < target else Resample(high, low)
+    return Resampler(low, high) if source < target else Resampler(high, low)
 
 
 def _span(segment: Segment, audio: AudioFile) -> tuple[int, int]:

@@ -6,7 +6,6 @@ Every stage works on blocks of one size, so the sizes of the pieces change no bi
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -83,9 +82,8 @@ class _Blocks:
 
 
 def _resampling(source: int, target: int) -> _Blocks:
-    resample: Any = resampler(source, target)
-    taken, given = resample.orig_freq, resample.new_freq
-    reach = getattr(resample, "width", 0)  # Rates that count as equal have no filter.
+    resample = resampler(source, target)
+    taken, given, reach = resample.taken, resample.given, resample.reach
     periods = math.ceil(RESAMPLED_SECONDS * source / taken)
     before = math.ceil(reach / taken) * taken
     return _Blocks(resample, periods * taken, periods * given, before, reach)

@@ -3,14 +3,13 @@
 Settings are drawn on the host from torch's global generator, which the training loop seeds.
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from motet.core.dsp import Resample
+from motet.core.dsp import Resampler
 from motet.core.nn.lengths import check_lengths, zero_padding
 from motet.utils.errors import InputError
 
@@ -57,33 +56,15 @@ class SpeedPerturb(Augmentation):
         super().__init__(prob)
         if not speeds or not all(speed == int(speed) and 10 <= speed <= 1000 for speed in speeds):
             raise InputError(f"speeds are whole percentages such as [90, 100, 110], not {speeds}.")
-        self.resamplers = nn.ModuleList(_Resampler(int(speed)) for speed in speeds)
+        self.resamplers = nn.ModuleList(Resampler(int(speed), 100) for speed in speeds)
 
     def augment(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        return self.resamplers[int(torch.randint(len(self.resamplers), ()))](x, lengths)
-
-
-class _Resampler(nn.Module):
-    """torchaudio's filter as a matrix product: a convolution is compiled anew for each length."""
-
-    filters: Tensor
-
-    def __init__(self, speed: int) -> None:
-        super().__init__()
-        divisor = math.gcd(speed, 100)
-        self.taken, self.given = speed // divisor, 100 // divisor
-        if speed != 100:
-            design = Resample(self.taken, self.given)
-            self.margin = design.width
-            self.register_buffer("filters", design.kernel[:, 0].T.contiguous(), persistent=False)
-
-    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        if self.taken == self.given:
+        resample = self.resamplers[int(torch.randint(len(self.resamplers), ()))]
+        assert isinstance(resample, Resampler)
+        if resample.taken == resample.given:
             return x, lengths
-        windows = F.pad(x, (self.margin, self.margin + self.taken))
-        y = (windows.unfold(1, len(self.filters), self.taken) @ self.filters).flatten(1)
-        lengths = -(-lengths * self.given // self.taken)
-        return zero_padding(y[:, : -(-x.shape[1] * self.given // self.taken)], lengths), lengths
+        lengths = resample.length_after(lengths)
+        return zero_padding(resample(x), lengths), lengths
 
 
 class Gain(Augmentation):

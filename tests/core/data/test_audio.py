@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from torchaudio.transforms import Resample
 
 from motet.core.data import AudioError, audio_info, read_audio
+from motet.core.data.audio import resampler
 from motet.core.data.decoders import open_audio
 from motet.core.data.sources import ByteRange
 from motet.utils.errors import InputError
@@ -221,3 +223,10 @@ def test_the_decoded_length_is_limited_before_anything_is_decoded(tmp_path):
     soundfile.write(tmp_path / "slow.wav", np.zeros(100_000), 1)
     with pytest.raises(AudioError, match="over the limit"):
         read_audio(tmp_path / "slow.wav", RATE)
+
+
+@pytest.mark.parametrize("rates", [(8000, 16000), (48000, 16000), (44100, 16000), (9, 10)], ids=str)
+@pytest.mark.parametrize("shape", [(1,), (97,), (2, 4801)], ids=str)
+def test_resampling_equals_torchaudios(rates, shape):
+    signal = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(resampler(*rates)(signal), Resample(*rates)(signal))
