@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and without bytecode each would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-scale demo demo-cluster soak test test-cluster test-gpu test-long test-quick test-types
+.PHONY: bench bench-gpu bench-scale demo demo-cluster soak test test-cluster test-gpu test-long test-quick test-types
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -61,6 +61,16 @@ bench: .venv/installed-dev
 	for name in audio guard checkpoints data "data scale" monitoring scoring transcription \
 			alignment_scale transducer streaming hub; do \
 		$(BIN)/python -m tests.benchmarks.$$name || exit; \
+	done
+
+PEAK_TFLOPS ?= 989
+
+# Twelve copies of the corpus fill 400 s batches. SpeechBrain's limit counts its padding.
+bench-gpu: .venv/installed-dev
+	for size in 18M 109M; do \
+		$(BIN)/python -m tests.benchmarks.training --device cuda --precision bf16 --size $$size \
+			--corpora librispeech --scale 12 --batch_seconds 450 --attentions RoPEMHA regularMHA \
+			--repeats 3 --peak_tflops $(PEAK_TFLOPS) --also compile rival_compile limit || exit; \
 	done
 
 bench-scale: .venv/installed-dev

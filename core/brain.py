@@ -85,8 +85,6 @@ class Brain:
         objects = {**hparams, **dict(self.modules.items())}
         review_brain(type(self), objects, checkpointer, self._has_relative_lengths)
         convert_lengths_for_speechbrain()
-        for module in self.modules.values() if run_opts.compile else ():
-            module.compile(dynamic=True)
 
         self.opt_class = opt_class
         self.scheduler_class = scheduler_class or hparams.get("scheduler_class")
@@ -185,6 +183,7 @@ class Brain:
     @property
     def optimizer_step(self) -> int:
         """How many global batches have led to an update, in the whole run."""
+        self._trainer.updater.read()
         return self._trainer.progress.optimizer_step
 
     @property

@@ -30,7 +30,7 @@ class RunOptions:
     device: str | None = option(None, "cpu, cuda, cuda:N or mps; the best by default", local=True)
     precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "arithmetic of training")
     eval_precision: Literal["fp32", "bf16", "fp16"] = option("fp32", "arithmetic of evaluation")
-    compile: bool = option(False, "run the modules through torch.compile")
+    compile: bool = option(False, "train the model's blocks through torch.compile")
     deterministic: bool = option(False, "use only deterministic kernels, in workers too")
 
     debug: bool = option(False, "run a few batches and epochs in a folder of their own")
@@ -43,8 +43,8 @@ class RunOptions:
     max_grad_norm: float = option(5.0, "clip gradients to this norm; 0 doesn't clip", least=0)
     grad_accumulation_factor: int = option(1, "multiply the training batch", least=1)
     micro_batch_size: int | None = option(None, "most utterances in a pass", least=1, local=True)
-    micro_batch_seconds: float | None = option(
-        None, "most seconds of audio in a pass", least=0.001, local=True
+    micro_batch_seconds: float | Literal["auto"] | None = option(
+        None, "most seconds of audio in a pass, or auto", least=0.001, local=True
     )
     nonfinite_patience: int = option(3, "stop after so many non-finite steps in a row", least=0)
     on_bad_audio: Literal["stop", "skip"] = option("stop", "what unreadable audio does to the run")
@@ -91,4 +91,7 @@ class RunOptions:
     )
     checkpoint_mirror: str | None = option(
         None, "an s3:// or gs:// URL that gets a copy of each checkpoint", shares_name=True
+    )
+    run_ahead: bool = option(
+        False, "begin a step before the GPU has finished the last one", shares_name=True
     )

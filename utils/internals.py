@@ -1,7 +1,8 @@
 """The private names of torch and Ray that Motet uses. Any release of theirs may change them."""
 
 import pickle
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -26,6 +27,10 @@ def change_count(tensor: Tensor) -> int:
 
 def cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def cpu_has_amx() -> bool:
+    return torch.cpu._is_amx_tile_supported()
 
 
 def has_onednn_linear() -> bool:
@@ -84,3 +89,25 @@ def torchrun_signal_handler(handler: Any) -> AbstractContextManager[Any]:
 def without_ray_api_server() -> AbstractContextManager[Any]:
     """Even with no dashboard and no statistics, that server calls cloud metadata services."""
     return patch("ray._private.node.Node.start_api_server")
+
+
+def compiler_errors() -> tuple[type[Exception], ...]:
+    """What `torch.compile` raises when it can't make one graph, or has made too many."""
+    from torch._dynamo import exc
+
+    return exc.TorchDynamoException, exc.FailOnRecompileLimitHit
+
+
+@contextmanager
+def compiler_settings() -> Iterator[None]:
+    """Those under which one compilation serves all batches, and any use of `self.update`."""
+    from torch._dynamo import config as dynamo
+    from torch._functorch import config as autograd
+    from torch.fx.experimental import _config as shapes
+
+    with (
+        dynamo.patch(specialize_float=True),
+        shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+        autograd.patch(donated_buffer=False),
+    ):
+        yield

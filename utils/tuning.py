@@ -45,6 +45,13 @@ def quickest_precision(device: "torch.device") -> str:
     return "bf16" if has_bf16 else "fp32"
 
 
+def multiplies_bfloat16_faster(device: "torch.device") -> bool:
+    """Of CPUs only those with AMX do. Others with instructions for it train more slowly in it."""
+    from motet.utils.internals import cpu_has_amx
+
+    return cpu_has_amx() if device.type == "cpu" else quickest_precision(device) == "bf16"
+
+
 @contextmanager
 def tuned_kernels(device: "torch.device", training: bool) -> Iterator[None]:
     if device.type != "cuda":

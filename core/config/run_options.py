@@ -81,8 +81,11 @@ def parse_option(name: str, value: Any, label: str) -> Any:
         if not DEVICE.fullmatch(str(value)):
             raise InputError(f"{label} must be cpu, cuda, cuda:N or mps, not {value!r}.")
         return str(value)
+    takes_auto = Literal["auto"] in get_args(field.type)
+    if takes_auto and value == "auto":
+        return value
     if (converted := _convert(value, kind)) is None:
-        raise InputError(f"{label} must be {KINDS[kind]}, not {value!r}.")
+        raise InputError(f"{label} must be {KINDS[kind]}{' or auto' * takes_auto}, not {value!r}.")
     least = field.metadata["least"]
     if least is not None and converted < least:
         raise InputError(

@@ -160,13 +160,23 @@ class Loader:
             logger.info(text, epoch, *sizes)
         return self.planner.fingerprints.get(epoch, "")
 
-    def shares(self, epoch: int, start: int) -> Iterator[Share]:
-        """A share for each step from batch `start` on. An evaluation step takes a batch a rank."""
-        self._sampler.source = lambda: self._announced(self._planned_shares(epoch, start))
+    def shares(self, epoch: int, start: int, found_fit: float | None = None) -> Iterator[Share]:
+        """A share for each step from batch `start` on. An evaluation step takes a batch a rank.
+
+        `found_fit` is what `--micro_batch_seconds auto` stands for.
+        """
+        most = self.options.micro_batch_seconds
+        seconds = found_fit or None if most == "auto" else most
+        self._sampler.source = lambda: self._announced(self._planned_shares(epoch, start, seconds))
         loader = self._data_loader()
         with blocked_for_children():
             shares = iter(loader)
         return map(self._checked, shares)
+
+    def read(self, passes: Sequence[np.ndarray]) -> Share:
+        """These rows as one share's micro-batches, outside any plan."""
+        rows = [list(_with_repeats(each)) for each in passes]
+        return self._checked(_Reader(self)[Share(0, 0, rows, sum(map(len, rows)), 0.0)])
 
     def to_device(self, batch: Any) -> Any:
         where = {"device": self.device, "non_blocking": self.device.type == "cuda"}
@@ -187,7 +197,7 @@ class Loader:
         plans = {f"the plan of epoch {epoch}": self.planner.fingerprints[epoch] for epoch in epochs}
         require_same(self.job, "batches", plans, PURITY)
 
-    def _planned_shares(self, epoch: int, start: int) -> Iterator[Share]:
+    def _planned_shares(self, epoch: int, start: int, most: float | None) -> Iterator[Share]:
         plan, count, job = self._plan(epoch), self.count(epoch), self.job
         for first in range(start, count, 1 if self.training else job.size):
             if self.training:
@@ -201,7 +211,7 @@ class Loader:
                 index, everyones = first + job.rank, np.concatenate(dealt)
                 batch = dealt[job.rank] if job.rank < len(dealt) else everyones[:0]
                 places, lengths = np.arange(len(batch)), self.durations[batch]
-            size, most = self.options.micro_batch_size, self.options.micro_batch_seconds
+            size = self.options.micro_batch_size
             pieces = cut(places, lengths, size=size, seconds=most, pieces=self.planner.accumulation)
             # Repeats are counted in the whole batch, so that how it is shared out changes nothing.
             draws = list(_with_repeats(batch))

@@ -66,10 +66,14 @@ class Conformer(nn.Module):
         mask = length_mask(x, lengths).to(x.dtype)
         # An empty utterance attends to its first frame, since attending to nothing can give NaN.
         visible = length_mask(x, lengths.clamp(min=1))[:, None].mT
-        rotation = self._positions(x.shape[1], x.device)
+        x, rotation = self._as_blocks_give_it(x), self._positions(x.shape[1], x.device)
         for block in self.blocks:
             x = block(x, mask, visible, rotation)
         return x * mask, lengths
+
+    def _as_blocks_give_it(self, x: Tensor) -> Tensor:
+        """Under CUDA's autocast that is float32. The first block then shares their compilation."""
+        return x.float() if x.is_cuda and torch.is_autocast_enabled("cuda") else x
 
     def _positions(self, frames: int, device: torch.device) -> Tensor:
         return _rotation(frames, self.head_size, device)

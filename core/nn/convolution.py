@@ -3,7 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from motet.core.nn.layers import DepthwiseConv, Dropout, Linear, Subsampling
+from motet.core.nn.depthwise import DepthwiseConv
+from motet.core.nn.layers import Dropout, Linear, Subsampling
 from motet.core.nn.lengths import length_mask, mean_of_masked
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -56,7 +57,7 @@ class Linear(nn.Linear):
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        rows = _end_to_end(x.flatten(0, -2))
+        rows = end_to_end(x.flatten(0, -2))
         ctx.save_for_backward(rows, weight)
         return onednn_linear(rows, weight, bias)[: x.shape[:-1].numel()].unflatten(0, x.shape[:-1])
 
@@ -64,7 +65,7 @@ class _OneDnnLinear(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rows, weight = ctx.saved_tensors
-        grads = _end_to_end(grad.flatten(0, -2))
+        grads = end_to_end(grad.flatten(0, -2))
         to_input = onednn_linear(grads, weight.T)[: grad.shape[:-1].numel()]
         # The first factor is copied to make it contiguous, so let that be the narrower one.
         widens = weight.shape[0] > weight.shape[1]
@@ -84,16 +85,26 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return x
-        if not x.is_cpu or torch.compiler.is_compiling():
+        if not x.is_cpu:
             return F.dropout(x, self.p)
-        # One draw of 64 bits serves eight elements; `bernoulli_` draws for each.
-        words = torch.empty(x.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
-        noise = words.view(torch.uint8)[: x.numel()].view(x.shape)
+        noise = torch.ops.motet.random_bytes(torch.empty(x.shape, dtype=torch.uint8))
         dropped = min(max(round(self.p * 256), 1), 255)
-        return x * noise.to(x.dtype).ge_(dropped).mul_(256 / (256 - dropped))
+        return x * noise.ge_(dropped).to(x.dtype).mul_(256 / (256 - dropped))
 
 
-def _never_compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
+def _random_bytes(like: Tensor) -> Tensor:
+    """Seeded from torch's generator, which would take ten times as long to draw them all."""
+    words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(like.numel() // 8 + 1)
+    return torch.from_numpy(words.view(np.uint8)[: like.numel()]).view(like.shape)
+
+
+OPERATORS = torch.library.Library("motet", "DEF")  # The compiler calls these as they are.
+OPERATORS.define("random_bytes(Tensor like) -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
+OPERATORS.impl("random_bytes", _random_bytes, "CPU")
+OPERATORS.impl("random_bytes", torch.empty_like, "Meta")
+
+
+def never_compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
     """Inductor fails on these convolutions, or builds the whole graph anew for each shape.
 
     `torch.compiler.disable` as a decorator would import the compiler, which takes seconds. An
@@ -106,33 +117,6 @@ def _never_compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
         return run(*args, **kwargs)
 
     return outside_the_graph
-
-
-class DepthwiseConv(nn.Conv2d):
-    """A convolution along time for each channel. Its input's padding must be zero."""
-
-    def __init__(self, channels: int, kernel_size: int) -> None:
-        if kernel_size < 1 or kernel_size % 2 == 0:
-            raise InputError(f"kernel_size must be odd and positive, not {kernel_size}.")
-        super().__init__(
-            channels, channels, (kernel_size, 1), padding=(kernel_size // 2, 0), groups=channels
-        )
-
-    @_never_compiled
-    def forward(self, x: Tensor) -> Tensor:
-        # With channels last CUDA's goes to cuDNN, which launches a kernel for each one.
-        if x.is_cuda or torch.compiler.is_compiling():
-            return super().forward(x.mT.contiguous()[..., None])[..., 0].mT
-        spaced = F.pad(x, (0, 0, 0, self.kernel_size[0] // 2))
-        rows = spaced.flatten(0, 1)
-        image = _end_to_end(rows)[None, :, None].permute(0, 3, 1, 2)
-        y = super().forward(image).permute(0, 2, 3, 1).flatten(0, 2)
-        return y[: len(rows)].view_as(spaced)[:, : x.shape[1]]
-
-    def unpadded(self, x: Tensor) -> Tensor:
-        """Only the outputs whose kernel lies wholly within `x`."""
-        half = self.kernel_size[0] // 2
-        return self(x)[:, half : x.shape[1] - half]
 
 
 class Subsampling(nn.Module):
@@ -156,7 +140,7 @@ class Subsampling(nn.Module):
         stacked = factor // self.stride * math.ceil(input_size / 4) * channels
         self.projection = Linear(stacked, output_size)
 
-    @_never_compiled
+    @never_compiled
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if x.dim() != 3 or x.shape[2] != self.input_size:
             raise InputError(
@@ -172,7 +156,7 @@ class Subsampling(nn.Module):
         span = frames * self.factor + math.ceil(2 * self.reach / self.stride) * self.stride
         margins = self.reach, span - self.reach - x.shape[1]
         rows = F.pad(x, (0, 0, *margins)).flatten(0, 1)
-        image = _end_to_end(rows, spare=2 * self.reach)[None, :, :, None].permute(0, 3, 1, 2)
+        image = end_to_end(rows, spare=2 * self.reach)[None, :, :, None].permute(0, 3, 1, 2)
         y = self.convolutions(image).permute(0, 2, 3, 1).flatten(0, 1)
         y = y[: len(rows) // self.stride].unflatten(0, (len(x), -1))
         stacked = y[:, : frames * self.factor // self.stride].reshape(len(x), frames, -1)
@@ -184,7 +168,7 @@ class Subsampling(nn.Module):
         return self.projection(y.reshape(x.shape[0], -1, self.projection.in_features))
 
 
-def _end_to_end(rows: Tensor, spare: int = 0) -> Tensor:
+def end_to_end(rows: Tensor, spare: int = 0) -> Tensor:
     """Append `spare` rows of zeros, and as many more as make one of 16 sizes an octave."""
     size = len(rows) + spare
     size += -size % (1 << max(size.bit_length() - 5, 3))

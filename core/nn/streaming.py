@@ -102,7 +102,7 @@ class StreamingConformer(Conformer):
         x = self.dropout(x)
         mask = length_mask(x, lengths)
         visible = self._visible(mask, self._chunk_frames())
-        rotation = self._positions(x.shape[1], x.device)
+        x, rotation = self._as_blocks_give_it(x), self._positions(x.shape[1], x.device)
         attended = x.new_zeros(x.shape[0], 0, 2 * self.d_model)
         convolved = x.new_zeros(x.shape[0], self.kernel_size - 1, self.d_model)
         for block in self.blocks:

@@ -17,10 +17,11 @@ STATUS, ENVIRONMENT, RECIPE = "status.json", "env.json", "hyperparams.yaml"
 METRICS, LOG, PREVIOUS, TESTS = "metrics.jsonl", "log.txt", "previous", "tests"
 # `motet run NAME` sets this variable to the path of the shipped YAML.
 SHIPPED_RECIPE = "MOTET_SHIPPED_RECIPE"
+COMPILED = "compiled.bin"
 LOGS_BY_LINE = (METRICS, "timings.jsonl", "steps.jsonl", "speed.jsonl")
 RECORDS = (
     *(STATUS, ENVIRONMENT, RECIPE, LOG, *LOGS_BY_LINE),
-    *("run_id.txt", "profile.txt", "profile.json"),
+    *("run_id.txt", "profile.txt", "profile.json", COMPILED),
 )
 RESULTS = ("wer_*.txt", "predictions_*.jsonl", "classes_*.json")
 TEST_RESULTS = ("wer_test.txt", "predictions_test.jsonl", "classes_test.json")

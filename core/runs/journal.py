@@ -21,6 +21,7 @@ from motet.core.runtime import Runtime
 from motet.utils.distributed.disks import Disks, describe_disk_error, find_disks
 from motet.utils.errors import JobError
 from motet.utils.files import CHUNK_BYTES, sha256_of, write_text
+from motet.utils.tuning import multiplies_bfloat16_faster
 
 logger = logging.getLogger(__name__)
 METRICS, TIMINGS, RUN_ID = "metrics.jsonl", "timings.jsonl", "run_id.txt"
@@ -31,6 +32,7 @@ HINTS = {
     "communication": (0.35, "Ranks wait for each other. Raise the batch, or look for a slow node."),
     "saving": (0.15, "Training waits for checkpoints. Save less often, or to a faster disk."),
 }
+BF16_HINT = (0.5, "This processor multiplies faster in bfloat16. Try --precision bf16.")
 LEAST_SECONDS_FOR_HINT = 20
 
 
@@ -38,7 +40,7 @@ class Journal:
     """Writes the records of stages and of updates on every disk of the job."""
 
     def __init__(self, runtime: Runtime, hparams: Mapping[str, Any]) -> None:
-        job, options, _, _ = runtime
+        job, options, device, _ = runtime
         run, given = RunFolder.active, hparams.get("output_folder")
         self.job, self.folder = job, run.path if run else None
         if given and not run:
@@ -51,6 +53,8 @@ class Journal:
         self._lines: dict[str, list[str]] = {METRICS: [], TIMINGS: []}
         self._step_files: dict[str, StepFile] = {}  # Those that this rank appends to.
         self._hints = dict(HINTS)
+        if options.precision == "fp32" and multiplies_bfloat16_faster(device):
+            self._hints["compute"] = BF16_HINT
         self._counts_updates = bool(options.valid_interval_steps or options.optimizer_step_limit)
 
     @contextmanager
@@ -229,4 +233,8 @@ def _pace(timing: Record, with_shares: bool) -> str:
     if with_shares:
         parts = ("data", "compute", "communication", "saving")
         text += " | " + ", ".join(f"{part} {timing[part] / seconds:.0%}" for part in parts)
+    if "gpu_bytes" in timing:
+        text += f" | GPU {timing['gpu_bytes'] / 1e9:.1f} GB"
+    if "gpu_busy" in timing:
+        text += f", busy {timing['gpu_busy']:.0%}"
     return text

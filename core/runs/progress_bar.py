@@ -7,6 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from motet.utils.gpu_meter import GpuMeter
+
 logger = logging.getLogger(__name__)
 LINE_SECONDS, STATUS_SECONDS = 60, 10
 
@@ -15,8 +17,15 @@ class ProgressBar:
     """One stage's progress, as a bar on a terminal and as a line a minute in the log."""
 
     def __init__(
-        self, title: str, done: int, total: int, show: bool, update_status: Callable[..., None]
+        self,
+        title: str,
+        done: int,
+        total: int,
+        show: bool,
+        update_status: Callable[..., None],
+        gpu: GpuMeter,
     ) -> None:
+        self.gpu = gpu
         self.title, self.first, self.total, self.update_status = title, done, total, update_status
         self.started = self._last_line = self._last_status = time.perf_counter()
         self.audio_seconds = self.data_seconds = 0.0
@@ -32,6 +41,7 @@ class ProgressBar:
 
     def advance(self, done: int, audio_seconds: float, loss: float | None, **status: Any) -> None:
         self.audio_seconds += audio_seconds
+        self.gpu.sample()
         now = time.perf_counter()
         if not self._bar.disable:
             self._bar.set_postfix_str(self._figures(loss, now), refresh=False)

@@ -169,9 +169,13 @@ class TaskBrain(Brain):
 
     @needs_no_sync
     def on_fit_batch_start(self, batch: Any, should_step: bool) -> None:
-        self._freezing.apply(self.optimizer_step)
+        # Under --run_ahead this may lag by one, and the true number costs a wait for the device.
+        step = self._trainer.progress.optimizer_step
+        if step == 0 or self._freezing.thaws_at(step + 1):
+            step = self.optimizer_step
+        self._freezing.apply(step)
         # No sooner, so that the statistics of a checkpoint or of --init_from are kept.
-        if self.optimizer_step == 0 and self._train_set:
+        if step == 0 and self._train_set:
             fit_feature_norms(self.modules, self._train_set)
 
     @cached_property

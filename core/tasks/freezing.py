@@ -44,6 +44,9 @@ class Freezing:
                 if parameter.requires_grad:
                     self._first_steps[parameter] = max(step, self._first_steps.get(parameter, 0))
 
+    def thaws_at(self, optimizer_step: int) -> bool:
+        return optimizer_step in self._first_steps.values()
+
     def apply(self, optimizer_step: int) -> None:
         for parameter, first_step in self._first_steps.items():
             parameter.requires_grad_(optimizer_step >= first_step)

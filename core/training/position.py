@@ -73,6 +73,7 @@ class Progress:
     stop_requested_under: int | None = None  # The limit of epochs. Another limit lifts the stop.
     history: list[Record] = field(default_factory=list)
     outdated_records: int = 0  # How many of the first are from before a change of the model.
+    micro_batch_seconds: float | None = None  # What `auto` has chosen. 0 stands for no limit.
 
     def __str__(self) -> str:
         step, epochs = f"at optimizer step {self.optimizer_step}", self.epochs_done

@@ -11,15 +11,19 @@ import torch
 from motet.core import Brain, nn
 from motet.core.training.loop.steps import Steps
 from tests.harness import note
-from tests.recipes.smoke import TABLE, check_run, command_for
-
-# The transformers library and our wrappers of it read lengths on the host.
-OWN_MODELS = [name for name in TABLE if not name.endswith(("wav2vec2", "whisper"))]
+from tests.recipes.smoke import OWN_MODELS, TABLE, check_run, command_for
 
 
-@pytest.mark.parametrize("name", TABLE)
-def test_it_resumes_to_the_bit_in_bf16(name, gpus_of, inputs, tmp_path, capsys):
-    command = *command_for(name, inputs), "--deterministic", "--precision", "bf16"
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        *((name, ()) for name in TABLE),
+        ("librispeech/conformer_small", ("--compile", "--run_ahead")),
+    ],
+    ids=str,
+)
+def test_it_resumes_to_the_bit_in_bf16(name, flags, gpus_of, inputs, tmp_path, capsys):
+    command = *command_for(name, inputs), "--deterministic", "--precision", "bf16", *flags
     unbroken, broken = gpus_of([1]), gpus_of([1])
     expected = unbroken.start(*command)
     first = broken.run(*command, "--max_minutes", 0)
@@ -64,6 +68,15 @@ def test_an_update_waits_for_the_gpu_once(name, ranks, gpus_of, inputs):
     assert steps
     for waits in steps:
         assert len(waits) == (2 if name.endswith("gan") else 1), "\n".join(waits)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_running_ahead_it_never_waits(ranks, gpus_of, inputs):
+    command = *command_for("librispeech/conformer_small", inputs), "--run_ahead"
+    job = gpus_of([ranks]).run(note_waits, *command).succeeded()
+    _, *steps = job.notes("waits")[0]
+    assert steps and not any(steps), "\n".join(max(steps, key=len))
+    assert " | GPU " in job.output
 
 
 @pytest.mark.parametrize("name", TABLE)

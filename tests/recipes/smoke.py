@@ -72,6 +72,8 @@ TABLE = {
     "enhancement": (OWN_DATA, "SI-SNR", "enhance"),
     "streaming": (OWN_DATA, "WER", "transcribe"),
 }
+# The others are the transformers library's, which reads lengths on the host.
+OWN_MODELS = [name for name in TABLE if not name.endswith(("wav2vec2", "whisper", "finetune"))]
 
 
 def two_of_each_voice(split, voices):

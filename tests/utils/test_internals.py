@@ -24,6 +24,7 @@ def test_the_operators():
     with pytest.raises(RuntimeError, match="why"):
         internals.assert_async(torch.tensor(False), "why")
     assert internals.cpu_has_bfloat16() in (True, False)
+    assert internals.cpu_has_amx() in (True, False)
     assert internals.has_onednn_linear() == torch.backends.mkldnn.is_available()
 
 

@@ -1,7 +1,6 @@
 """Which device a process computes on."""
 
 import logging
-from collections.abc import Callable
 
 import torch
 
@@ -51,13 +50,6 @@ def warn_of_hidden_gpus(device: torch.device, place: Place, places: list[Place])
         ranks_on_node = sum(other.node == place.node for other in places)
         if warning := hidden_gpus_warning(torch.cuda.device_count(), ranks_on_node):
             logger.warning(warning)
-
-
-def mark_queued_work(device: torch.device) -> Callable[[], None]:
-    """Returns a function that waits for what the device has been given to do so far."""
-    if device.type != "cuda":
-        return lambda: None
-    return torch.cuda.current_stream(device).record_event().synchronize
 
 
 def _names(kind: str) -> list[str]:

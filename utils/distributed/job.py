@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import torch
 import torch.distributed as dist
 
-from motet.utils.distributed.devices import choose_device, mark_queued_work
+from motet.utils.distributed.devices import choose_device
 from motet.utils.distributed.elastic import admit_new_nodes
 from motet.utils.distributed.guard import Guard
 from motet.utils.distributed.links import Links
@@ -29,6 +29,7 @@ from motet.utils.distributed.rendezvous import (
 )
 from motet.utils.ending import ending
 from motet.utils.errors import InputError, MotetError
+from motet.utils.readback import mark_queued_work, start_copy
 from motet.utils.watchdog.job_monitor import MonitorProcess
 from motet.utils.watchdog.stall import stall_watch
 
@@ -120,6 +121,21 @@ class Job:
             self._finish_own_work()  # What came before the last sum is not communication.
         with self.guard.waiting():
             return tensor.tolist()
+
+    def fetch_later(self, tensor: torch.Tensor) -> Callable[[], list[Any]]:
+        """Returns a function that fetches rank 0's numbers. The ranks have agreed to this call."""
+        guard, finish_own_work = self.guard, self._finish_own_work
+        assert guard and finish_own_work
+
+        def fetch() -> list[Any]:
+            finish_own_work()
+            with guard.waiting():
+                return copied().tolist()
+
+        with guard.waiting():
+            dist.broadcast(tensor, 0)
+        copied = start_copy(tensor)
+        return fetch
 
     def hand_over(self, piece: torch.Tensor, source: int, targets: Iterable[int]) -> None:
         """Copy a CPU tensor from one rank to some others, which have agreed to.

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from motet.core.data.loader import Loader
@@ -10,6 +10,7 @@ from motet.core.optim.schedules import Schedules
 from motet.core.runs.journal import Journal
 from motet.core.runs.progress_bar import ProgressBar
 from motet.core.runs.records import Record, scores_of
+from motet.core.training.loop.memory_fit import find_fit
 from motet.core.training.loop.stages import Stages
 from motet.core.training.loop.steps import Steps
 from motet.core.training.loop.triggers import Due, Triggers
@@ -44,6 +45,8 @@ class FitLoop:
 
     def run(self, epochs: Sequence[int], counter: EpochCounter) -> None:
         self._has_stepped, is_resuming = False, self.resuming is not None
+        # A curriculum's longest utterances come last.
+        self._sample_epochs = {*epochs[:1], *(epochs[-1:] if len(epochs) < ENDLESS else ())}
         while not (reason := self.triggers.reason_to_end(self.progress)):
             self.epoch = counter.current = epochs[self.progress.epochs_done]
             if is_resuming:
@@ -66,8 +69,13 @@ class FitLoop:
         if not (total := loader.count(epoch)):
             raise InputError("The training set is smaller than one batch, and drop_last drops it.")
         due = self._start(Stage.TRAIN)
+        if (
+            self.triggers.options.micro_batch_seconds == "auto"
+            and progress.micro_batch_seconds is None
+        ):
+            progress.micro_batch_seconds = find_fit(self.steps, loader, self._sample_epochs)
         with self.stages.bar(Stage.TRAIN, epoch, progress.train_batch, total) as bar:
-            for step in () if due.validate else self.steps.train(loader, epoch, bar):
+            for step in () if due.validate else self.steps.train(loader, epoch, bar, self.triggers):
                 if self.saver and not self._has_stepped:
                     self.saver.check_state()  # Optimizers have made their state only now.
                 self._has_stepped = True
@@ -151,13 +159,17 @@ class FitLoop:
         if agreed.stop:
             progress.stop_requested_under = self.triggers.epochs
         batches = self.train_loader.count(self.epoch)
+        if step and step.nonfinite_on_device is not None:
+            if_updated = replace(progress, optimizer_step=step.number)
+            if any(self.triggers.due(if_updated, batches, agreed, updated=True)):
+                self.steps.finish_step()
         due = self.triggers.due(progress, batches, agreed, updated=bool(step and step.updated))
-        if step and due.log:
-            self.steps.log_update(step, self.epoch)
         if due.save or agreed.flush_by_clock:
             self.steps.flush()
         if saver and (due.save or scores):
             self.journal.sync()
+            if self.steps.compiler:
+                self.steps.compiler.store()
             ended = scores is not None and progress.ends_epoch
             place = {"epoch": self.epoch, "optimizer_step": progress.optimizer_step}
             saver.save({**place, "end_of_epoch": ended, **(scores or {})}, agreed.saves)

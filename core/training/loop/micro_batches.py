@@ -36,6 +36,7 @@ class MicroBatch:
     weight: float = 1.0  # Of all its utterances.
     loss_weight: float = 0.0  # Of those that have a loss.
     logged: list[tuple[str, Any]] = field(default_factory=list)
+    checks: list[Callable[[], None]] = field(default_factory=list)  # They wait for the device.
 
     @property
     def left_out_ids(self) -> dict[str, str]:
@@ -81,13 +82,17 @@ class MicroBatches:
                     loss = work(number, batch)
                     micro.weight = float(self.hooks.loss_weight(batch))
                 micro.batch, micro.loss = None, loss.detach() if isinstance(loss, Tensor) else loss
-            done.append((micro, checks))
-        for micro, checks in done:
+            micro.checks = checks
+            done.append(micro)
+        return done
+
+    def finish(self, micro_batches: list[MicroBatch]) -> None:
+        """Make the checks that `run` has put off, and take what they leave out off the losses."""
+        for micro in micro_batches:
             with _naming_utterances(micro.ids):
-                for check in checks:
-                    check()
+                while micro.checks:
+                    micro.checks.pop(0)()
             self._account_for_left_out(micro)
-        return [micro for micro, _ in done]
 
     @contextmanager
     def working_on(self, micro: MicroBatch) -> Iterator[MicroBatch]:
@@ -125,8 +130,8 @@ def _naming_utterances(ids: list[str]) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             advice = (
-                "Pass --micro_batch_seconds or --micro_batch_size: the batch is then computed in "
-                "pieces, and the training stays the same."
+                "Pass --micro_batch_seconds, with a number or auto, or --micro_batch_size: the "
+                "batch is then computed in pieces, and the training stays the same."
             )
             if len(ids) == 1:
                 advice = (
@@ -134,5 +139,6 @@ def _naming_utterances(ids: list[str]) -> Iterator[None]:
                 )
             batch = f"a batch of {len(ids)} utterances ({some_ids(ids, 5)})"
             raise JobError(f"Out of memory on {batch}. {advice}") from error
-        logger.warning("The batch that failed held %s.", some_ids(ids))
+        if not getattr(error, "on_all_ranks", False):
+            logger.warning("The batch that failed held %s.", some_ids(ids))
         raise

@@ -18,6 +18,7 @@ from motet.core.training.state.run_state import RunState
 from motet.core.training.state.saver import CheckpointSaver
 from motet.core.training.step.requests import Requests
 from motet.utils.errors import InputError
+from motet.utils.gpu_meter import GpuMeter
 from motet.utils.seeds import seed_device
 
 
@@ -60,7 +61,8 @@ class Stages:
         title = title_of(stage.value, epoch, self.split)
         show = self.show_bar and self.runtime.job.rank == 0
         self.journal.update_status(stage=stage.value, step=done, steps=total)
-        with closing(ProgressBar(title, done, total, show, self.journal.update_status)) as bar:
+        gpu = GpuMeter(self.runtime.device)
+        with closing(ProgressBar(title, done, total, show, self.journal.update_status, gpu)) as bar:
             yield bar
 
     def end(self, stage: Stage, epoch: int | None, bar: ProgressBar, place: Record) -> Record:
@@ -121,6 +123,7 @@ class Stages:
             "compute": max(0.0, seconds - bar.data_seconds - waited - saving),
             "communication": waited,
             "saving": saving,
+            **bar.gpu.figures(),
         }
 
 

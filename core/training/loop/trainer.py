@@ -26,6 +26,8 @@ from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.run_state import RunState
 from motet.core.training.state.saver import CheckpointSaver
 from motet.core.training.state.weights import init_from, load_best
+from motet.core.training.step.ahead import reason_to_wait
+from motet.core.training.step.compiling import Compiler
 from motet.core.training.step.parallelism import Parallelism
 from motet.core.training.step.replicated import Replicated
 from motet.core.training.step.requests import Requests
@@ -66,8 +68,10 @@ class Trainer:
             self.saver = CheckpointSaver(runtime, state, self.parallelism, self.requests)
         self.stages = Stages(runtime, brain, state, self.journal, self.requests, self.saver)
         self.micro_batches, log = MicroBatches(runtime, brain), UpdateLog(runtime, self.journal)
+        is_writer = self.job.place.local_rank == 0
+        compiler = Compiler(self.journal.folder, is_writer) if self.options.compile else None
         parts = self.parallelism, self.updater, self.requests, log, self.micro_batches
-        self.steps = Steps(runtime, brain, state, *parts)
+        self.steps = Steps(runtime, brain, state, *parts, compiler)
 
     def fit(
         self,
@@ -203,6 +207,9 @@ class Trainer:
         logger.info(text, loader.batch_text(1), loader.batch_text(job.size), updates_an_epoch)
         if decay := self.options.ema_decay:
             logger.info("Validation and tests use the weights' moving average (decay %g).", decay)
+        optimizers = self.state.found.optimizers.values()
+        if self.options.run_ahead and (reason := reason_to_wait(self.options, optimizers)):
+            logger.warning("Despite --run_ahead, steps wait for the device: %s.", reason)
 
     def _loader(self, stage: Stage, data: Data) -> closing[Loader]:
         loader = Loader(*data, stage is Stage.TRAIN, self.runtime)

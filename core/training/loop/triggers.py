@@ -12,7 +12,6 @@ from motet.core.training.step.requests import Agreed
 class Due(NamedTuple):
     """What must be done before the next step."""
 
-    log: bool  # The update that was just made goes into `steps.jsonl`.
     save: bool
     validate: bool  # The training stage ends here, and validation follows if there is a set.
 
@@ -36,10 +35,13 @@ class Triggers(NamedTuple):
         validate = self.is_at_validation_interval(progress) and step > progress.last_stage_step
         save = updated and _is_at(step, options.ckpt_interval_steps)
         return Due(
-            log=updated and _is_at(step, options.log_interval_steps),
             save=bool(save or agreed.save_by_clock or agreed.saves or agreed.exit),
             validate=validate or progress.train_batch >= batches or self._must_stop(progress),
         )
+
+    def is_at_log_interval(self, progress: Progress) -> bool:
+        """Whether the last update goes into `steps.jsonl`."""
+        return _is_at(progress.optimizer_step, self.options.log_interval_steps)
 
     def is_at_validation_interval(self, progress: Progress) -> bool:
         return _is_at(progress.optimizer_step, self.options.valid_interval_steps)

@@ -1,5 +1,8 @@
 """All the state of a run, as one object. It decides what a checkpoint holds."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +11,7 @@ from motet.core.checkpoint.catalog import Ranking
 from motet.core.checkpoint.checkpointer import manager_of
 from motet.core.checkpoint.contents import AVERAGE
 from motet.core.checkpoint.origin import Origin
-from motet.core.checkpoint.states import short_name
+from motet.core.checkpoint.states import load_into, map_tensors, short_name, state_of
 from motet.core.metrics import Mean
 from motet.core.optim.averaging import MovingAverage
 from motet.core.training.hooks import Hooks
@@ -72,6 +75,21 @@ class RunState:
         self.own.setdefault("attributes", AddedAttributes(self._brain))
         added = {f"self.{name}" for name in self.own["attributes"].state_dict()}
         self.own[CHANGED] = ChangedValues(self._brain, added, earlier=self.own.get(CHANGED))
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """Afterwards, all that a checkpoint would hold is as it was before."""
+        objects, added = self.checkpointed(), self.own["attributes"].state_dict
+        names, before = added().keys(), {name: state_of(each) for name, each in objects.items()}
+        before = copy.deepcopy(map_tensors(before, lambda tensor: tensor.detach()))
+        try:
+            yield
+        finally:
+            for name in added().keys() - names:
+                delattr(self._brain, name)
+            for name, each in objects.items():
+                load_into(each, before[name], name)
+            self.forget_found()
 
     def origin(self) -> Origin:
         """What the model is built with now."""

@@ -12,6 +12,7 @@ from motet.core.checkpoint import states
 from motet.core.checkpoint.contents import Contents, Stored
 from motet.utils.distributed.job import Job
 from motet.utils.internals import foreach_norm, is_persistent_buffer
+from motet.utils.readback import start_copy
 
 STEP = "a training step"  # The name of a step's collectives.
 
@@ -34,6 +35,9 @@ class Totals(NamedTuple):
     weight: Tensor
     norm: Tensor  # Of the gradient. The update is skipped unless it and the loss are finite.
     ranks_with_gradient: Any = None  # For each parameter, how many.
+
+    def stacked(self) -> Tensor:
+        return torch.stack([self.loss, torch.zeros_like(self.loss) + self.weight, self.norm])
 
 
 class Parallelism:
@@ -65,9 +69,16 @@ class Parallelism:
     def before_step(self) -> None:
         self._before_step = [getattr(*place).clone() for place in self.buffer_places]
 
-    def after_step(self, skipped: bool) -> None:
-        if skipped:  # One non-finite batch would poison running statistics for good.
-            for (part, name), before in zip(self.buffer_places, self._before_step, strict=True):
+    def after_step(self, skipped: bool | Tensor) -> None:
+        """Put a skipped step's buffers back: it would poison running statistics for good."""
+        if skipped is False:
+            return
+        for (part, name), before in zip(self.buffer_places, self._before_step, strict=True):
+            now = getattr(part, name)
+            if isinstance(skipped, Tensor) and _can_select(skipped, before, now):
+                with torch.no_grad():
+                    now.copy_(torch.where(skipped, before, now))
+            elif skipped:
                 setattr(part, name, before)
 
     def computing(self) -> AbstractContextManager[Any]:
@@ -100,8 +111,18 @@ class Parallelism:
         if totals.weight.is_cpu:
             loss, norm = torch.stack([totals.loss, totals.norm]).tolist()
             return loss, totals.weight.item(), norm
-        loss, weight, norm = torch.stack(totals[:3]).tolist()
+        loss, weight, norm = totals.stacked().tolist()
         return loss, weight, norm
+
+    def has_all_gradients(self, parameters: list[Tensor]) -> bool:
+        """Whether `reduce` will leave no gradient that only `read` could tell from a real one."""
+        return True
+
+    def read_later(self, totals: Totals) -> tuple[Totals, Callable[[], list[float]]]:
+        """The totals as all ranks must use them, and a function that reads them for the host."""
+        figures = totals.stacked()
+        copied = start_copy(figures)
+        return Totals(*figures), lambda: copied().tolist()
 
     def capture(self, objects: Mapping[str, Any], unmerged: list[str]) -> Contents:
         """The objects' state, for a checkpoint. `unmerged` names metrics of a half-done stage."""
@@ -111,3 +132,9 @@ class Parallelism:
     def restore(self, stored: Stored, name: str, target: Any, edit: Any = None) -> None:
         """Load one object's state, after the function `edit`."""
         states.restore(self.job, stored, name, target, edit)
+
+
+def _can_select(condition: Tensor, one: Tensor, other: Any) -> bool:
+    """A module may have replaced a buffer with one of another kind."""
+    kind = one.shape, one.dtype, condition.device
+    return isinstance(other, Tensor) and (other.shape, other.dtype, other.device) == kind

@@ -72,9 +72,9 @@ class Replicated(Parallelism):
         logger.warning(text, differing[0], extra=ON_ALL_RANKS)
         self.make_equal()
 
-    def after_step(self, skipped: bool) -> None:
+    def after_step(self, skipped: bool | Tensor) -> None:
         super().after_step(skipped)
-        if self.buffer_places and not skipped:
+        if self.buffer_places and skipped is not True:
             buffers = [getattr(*place) for place in self.buffer_places]
             self.job.broadcast_tensors("sending the model's buffers", buffers)
 
@@ -93,10 +93,8 @@ class Replicated(Parallelism):
         return Totals(sums[0], sums[1], self.norm(parameters, loss), ranks_with_gradient=sums[2:])
 
     def read(self, totals: Totals, parameters: list[Tensor]) -> tuple[float, float, float]:
-        figures = torch.stack([totals.loss, totals.weight, totals.norm])
-        loss, weight, norm, *counts = self.job.fetch(
-            torch.cat([figures, totals.ranks_with_gradient])
-        )
+        figures = torch.cat([totals.stacked(), totals.ranks_with_gradient])
+        loss, weight, norm, *counts = self.job.fetch(figures)
         for parameter, count in zip(parameters, counts, strict=True):
             if not count:  # As in one process, weight decay and momentum leave it alone.
                 parameter.grad = None
@@ -104,6 +102,14 @@ class Replicated(Parallelism):
         [bits] = struct.unpack("q", struct.pack("d", math.inf if math.isnan(norm) else norm))
         [norm] = struct.unpack("d", struct.pack("q", *self.job.agree(STEP, bits)))
         return loss, weight, norm
+
+    def has_all_gradients(self, parameters: list[Tensor]) -> bool:
+        return bool(self.job.agree(STEP, all(p.grad is not None for p in parameters))[0])
+
+    def read_later(self, totals: Totals) -> tuple[Totals, Callable[[], list[float]]]:
+        figures = totals.stacked()
+        fetch = self.job.fetch_later(figures)  # All clip by rank 0's norm.
+        return Totals(*figures), fetch
 
     def _gradient_sum(
         self, update: Update, parameters: list[Tensor], figures: int = 2

@@ -36,6 +36,8 @@ def is_sharding(job: Job, options: RunOptions) -> bool:
     if options.parallelism == "sharded" and options.compile:
         message = "A sharded model can't be compiled. Drop --compile or --parallelism sharded."
         job.raise_together(InputError(message))
+    if options.parallelism == "sharded" and options.micro_batch_seconds == "auto":
+        job.raise_together(InputError("With a sharded model, give --micro_batch_seconds a number."))
     return options.parallelism == "sharded" and job.size > 1
 
 

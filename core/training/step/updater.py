@@ -1,7 +1,8 @@
 """What `self.update` does: weight, scale, reduce, agree on finiteness, clip and step."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,8 +14,9 @@ from torch.optim import Optimizer
 from motet.core.checkpoint.states import parameters_of, short_name
 from motet.core.runtime import Runtime
 from motet.core.training.position import Progress
+from motet.core.training.step.ahead import reason_to_wait, step_on_device
 from motet.core.training.step.lockstep import Lockstep
-from motet.core.training.step.parallelism import Parallelism, Totals, Update
+from motet.core.training.step.parallelism import Parallelism, Update
 from motet.core.training.step.requests import Requests
 from motet.utils.errors import InputError, did_you_mean
 from motet.utils.internals import foreach_mul_
@@ -60,6 +62,7 @@ class Step:
     utterances: int
     micro_batches: int
     loss_scale: float  # Fixed for the step, since one update may end while another accumulates.
+    number: int = 0  # What `optimizer_step` is after it, if it updates.
     micro_batch: int = 0
     pending: dict[Update, Accumulated] = field(default_factory=dict)
     loss: float = math.nan  # Of the last update, over all ranks.
@@ -71,6 +74,9 @@ class Step:
     nonfinite: str | None = None  # "loss" or "gradient"
     own_loss_is_finite: bool = True
     leader: int | None = None  # A rank with data, if some rank had none.
+    # If the device decided on the last update: whether it found it not finite. The fields above
+    # then count that update only after `Updater.read`.
+    nonfinite_on_device: Tensor | None = None
 
 
 class Updater:
@@ -85,14 +91,16 @@ class Updater:
         self.loss_scale = LossScale()
         self.optimizers: dict[str, Optimizer] = {}
         self.after_update: Callable[[list[Optimizer]], None] = lambda optimizers: None
+        self.before_update: Callable[[], None] = lambda: None
         self.step: Step | None = None
+        self._unread: Callable[[], None] | None = None
         self._hooks: list[Any] = []
         self._stepping = False
 
     def use(self, optimizers: Mapping[str, Optimizer]) -> None:
         for hook in self._hooks:
             hook.remove()
-        self.optimizers = dict(optimizers)
+        self.optimizers, self._unread = dict(optimizers), None
         self._hooks = [
             o.register_step_pre_hook(self._refuse_other_steps) for o in optimizers.values()
         ]
@@ -168,6 +176,17 @@ class Updater:
         if self.options.precision == "fp16" and (step.updated or step.overflowed):
             self.loss_scale.adjust(step.overflowed)
 
+    def drop_step(self) -> None:
+        """Forget the step under way, with its gradients."""
+        self.step = None
+        _put_gradients(list(parameters_of(self.optimizers.values())), [])
+
+    def read(self) -> None:
+        """Wait for the update that the device decided on, if any, and count it. No collective."""
+        unread, self._unread = self._unread, None
+        if unread:
+            unread()
+
     def _apply_without_backward(self, update: Update, sums: Accumulated) -> None:
         everyones = parameters_of(self.optimizers[name] for name in update.optimizers)
         for parameter, trainable in zip(everyones, update.trainable, strict=True):
@@ -182,48 +201,73 @@ class Updater:
         own_loss = sums.loss if sums.weight else torch.zeros((), device=self.device)
         weight = torch.tensor(sums.weight, dtype=torch.float64)
         weight = sums.weight - sums.left_out if isinstance(sums.left_out, Tensor) else weight
+        optimizers = [self.optimizers[name] for name in update.optimizers]
+        runs_ahead = (
+            self.options.run_ahead
+            and not reason_to_wait(self.options, optimizers)
+            and self.parallelism.has_all_gradients(parameters)
+        )
         totals = self.parallelism.reduce(update, parameters, own_loss, weight)
-        self._clip_and_step(update, parameters, totals, own_loss)
-
-    def _clip_and_step(
-        self, update: Update, parameters: list[Tensor], totals: Totals, own_loss: Tensor
-    ) -> None:
-        """Wait for the totals, and then skip, or clip and step, as they say."""
+        # As late as can be: the device now has this update's passes to work on meanwhile.
+        self.read()
+        self.before_update()
         step = self.step
         assert step
-        loss, weight, norm = self.parallelism.read(totals, parameters)
+        if not step.updated:
+            step.number = self.progress.optimizer_step + 1
+        step.nonfinite_on_device = None
+        judge = partial(self._judge, step, parameters, own_loss)
+        if runs_ahead and not step.nonfinite:
+            totals, fetch = self.parallelism.read_later(totals)
+            with self._allowing_steps():
+                limits = step.utterances, self.options.max_grad_norm
+                step.nonfinite_on_device = step_on_device(optimizers, totals, *limits)
+            self._unread = lambda: self._count(step, optimizers) if judge(fetch()) else None
+        elif factor := judge(self.parallelism.read(totals, parameters)):
+            if factor != 1 and (gradients := [p.grad for p in parameters if p.grad is not None]):
+                foreach_mul_(gradients, factor)
+            with self._allowing_steps():
+                for optimizer in optimizers:
+                    optimizer.step()
+            self._count(step, optimizers)
+
+    def _judge(
+        self, step: Step, parameters: list[Tensor], own_loss: Tensor, totals: Sequence[float]
+    ) -> float | None:
+        """Note an update's totals. Returns its gradients' factor, or None if it is skipped."""
+        loss, weight, norm = totals
         if not weight or step.nonfinite:  # A step that is skipped makes no later update either.
-            return
+            return None
         step.loss = loss / weight
         if not math.isfinite(step.loss):
             step.nonfinite, step.own_loss_is_finite = "loss", math.isfinite(own_loss)
-            return
+            return None
         if not math.isfinite(norm):
             step.overflowed |= step.loss_scale > 1
             step.nonfinite = None if step.overflowed else "gradient"
-            return
-
+            return None
         factor = step.utterances / weight / step.loss_scale
         step.grad_norm = math.hypot(step.grad_norm, norm * factor)
         step.rates = step.rates or self._learning_rates()
         step.trained += parameters
         if 0 < self.options.max_grad_norm < norm * factor:
-            factor = self.options.max_grad_norm / norm
-        if factor != 1 and (gradients := [p.grad for p in parameters if p.grad is not None]):
-            foreach_mul_(gradients, factor)
-        optimizers = [self.optimizers[name] for name in update.optimizers]
+            return self.options.max_grad_norm / norm
+        return factor
+
+    @contextmanager
+    def _allowing_steps(self) -> Iterator[None]:
         self._stepping = True
         try:
             with self.parallelism.stepping():
-                for optimizer in optimizers:
-                    optimizer.step()
+                yield
         finally:
             self._stepping = False
         # A later forward pass of this fit_batch must not see half-precision copies of old weights.
         torch.clear_autocast_cache()
+
+    def _count(self, step: Step, optimizers: list[Optimizer]) -> None:
         self.after_update(optimizers)
-        self.progress.optimizer_step += not step.updated
-        step.updated = True
+        self.progress.optimizer_step, step.updated = step.number, True
 
     def _learning_rates(self) -> dict[str, Any]:
         """By optimizer, and by the number of the group where it has several."""

@@ -28,7 +28,8 @@ from tests.benchmarks.training import contest
 ATTENTIONS = ("regularMHA", "RoPEMHA", "RelPosMHAXL")
 # SpeechBrain's limit counts padding and leaves batches part empty. Motet's is then set to match.
 SPEECHBRAIN_BATCH_SECONDS = {"an4": 60, "librispeech": 100}
-EXTRAS = ("bare", "ranks", "bf16", "compile", "cached")
+EXTRAS = ("bare", "ranks", "bf16", "compile", "rival_compile", "limit", "cached")
+FRAMES_A_SECOND = 25
 BESIDE_BARE = "Motet and a bare loop in turn"
 
 
@@ -55,12 +56,13 @@ class Contestant:
                 )
             )
         self.warm_up()
+        self.seconds_to_warm = time.time() - self.launched
 
     def warm_up(self):
         """An epoch that is not counted."""
         self.run_epoch()
         self.warming = self.figures["train"][0]
-        for name in "train", "valid", "bare", "logging":
+        for name in "train", "valid", "bare", "logging", "gpu_busy":
             self.figures.pop(name, None)
 
     def run_epoch(self):
@@ -87,7 +89,7 @@ class Contestant:
         sys.exit(f"{process.args} ended early:\n{self.log.read()}")
 
 
-def prepare(corpus, data, folder, scale):
+def prepare(corpus, data, folder, scale, every):
     """Returns the training durations. A quarter as much again is evaluated."""
     if corpus == "an4":
         prepare_an4(data / "an4", folder)
@@ -97,7 +99,7 @@ def prepare(corpus, data, folder, scale):
     rows = [
         {"id": f"{row['id']}-{copy}", **{key: row[key] for key in ("wav", "duration", "text")}}
         for copy in range(scale)
-        for row in rows
+        for row in rows[::every]
     ]
     for split, chosen in ("train", rows), ("valid", rows[::4]):
         write_manifest(folder / f"{split}.csv", chosen)
@@ -127,19 +129,21 @@ def spread(label, ratios):
 
 
 def compare(corpus, args, folder, stack):
-    durations, cores = prepare(corpus, Path(args.data), folder, args.scale), args.threads
-    common = [folder, "--device", args.device]
+    durations = prepare(corpus, Path(args.data), folder, args.scale, args.every)
+    cores = args.threads
+    common = [folder, "--device", args.device, "--size", args.size, "--precision", args.precision]
 
     def enter(*arguments, **settings):
         return stack.enter_context(closing(Contestant(*arguments, **settings)))
 
-    flags = [*common, "--batch_seconds", SPEECHBRAIN_BATCH_SECONDS[corpus] * args.scale]
+    limit = args.batch_seconds or SPEECHBRAIN_BATCH_SECONDS[corpus] * args.scale
+    flags = [*common, "--batch_seconds", limit]
     rivals = {a: enter("speechbrain", [*flags, "--attention", a], cores) for a in args.attentions}
     for rival in rivals.values() if len(rivals) > 1 else ():
         rival.warm_up()
     attention = min(rivals, key=lambda name: rivals[name].warming)
     batches = int(rivals[attention].figures["batches"][0])
-    half = [*flags, "--attention", attention, "--precision", "bf16"]
+    best = [*flags, "--attention", attention]
     flags = [*common, "--batch_seconds", seconds_for(batches, durations)]
     field = {
         "SpeechBrain": rivals[attention],
@@ -148,10 +152,14 @@ def compare(corpus, args, folder, stack):
     if "bare" in args.also:
         field[BESIDE_BARE] = enter("bare_loop", flags, cores)
     if "bf16" in args.also:
-        field["SpeechBrain, bf16"] = enter("speechbrain", half, cores)
+        field["SpeechBrain, bf16"] = enter("speechbrain", [*best, "--precision", "bf16"], cores)
         field["Motet, bf16"] = enter("motet", [*flags, "--precision", "bf16"], cores)
     if "compile" in args.also:
-        field["Motet, compiled"] = enter("motet", [*flags, "--compile"], cores)
+        field["Motet, compiled"] = enter("motet", [*flags, "--compile", "--run_ahead"], cores)
+    if "rival_compile" in args.also:
+        field["SpeechBrain, compiled"] = enter("speechbrain", [*best, "--compile"], cores)
+    if "limit" in args.also:
+        field["The limit"] = enter("fixed_shape", flags, cores)
     if "cached" in args.also:
         field["Motet, cached features"] = enter("motet", [*flags, "--cached"], cores)
     if "ranks" in args.also:
@@ -165,14 +173,22 @@ def compare(corpus, args, folder, stack):
         for contestant in list(field.values())[:: -1 if repeat % 2 else 1]:
             contestant.run_epoch()
     print(f"{corpus}: {durations.sum():.0f} s in {batches} batches; SpeechBrain with {attention}")
-    show(field, durations.sum())
+    show(field, durations.sum(), args.peak_tflops)
 
 
-def show(field, audio_seconds):
+def show(field, audio_seconds, peak_tflops):
     for name, contestant in field.items():
         size = "".join(f", {count:,.0f} parameters" for count in contestant.figures["parameters"])
         speed = audio_seconds / statistics.median(contestant.figures["train"])
         print(f"  {name:30} {speed:6.0f} s of audio a second{size}")
+        notes = [f"first epoch done {contestant.seconds_to_warm:.0f} s after the start"]
+        if peak_tflops:  # Of the weights' products alone, forward and backward.
+            flops = 6 * field["Motet"].figures["parameters"][0] * FRAMES_A_SECOND * speed
+            notes.append(f"{flops / peak_tflops / 1e12:.0%} of peak arithmetic")
+        notes += [f"{peak / 1e9:.1f} GB" for peak in contestant.figures["gpu_bytes"][-1:]]
+        if busy := contestant.figures["gpu_busy"]:
+            notes.append(f"busy {statistics.fmean(busy):.0%}")
+        print(f"  {'':30} {', '.join(notes)}")
     rival, motet = field["SpeechBrain"], field["Motet"]
     ratio("Training speed, Motet / SpeechBrain", rival, motet)
     ratio("Evaluation speed, Motet / SpeechBrain", rival, motet, "valid")
@@ -190,8 +206,11 @@ def show(field, audio_seconds):
             field["Motet, bf16"],
         )
         ratio("Motet's speed, bf16 / fp32", motet, field["Motet, bf16"])
-    if "Motet, compiled" in field:
-        ratio("Motet's speed, compiled / not", motet, field["Motet, compiled"])
+    if compiled := field.get("Motet, compiled"):
+        ratio("Motet's speed, compiled / not", motet, compiled)
+        for name in "SpeechBrain", "SpeechBrain, compiled", "The limit":
+            if name in field:
+                ratio(f"Training speed, compiled Motet / {name}", field[name], compiled)
     if "Motet, cached features" in field:
         ratio("Motet's speed, cached features / not", motet, field["Motet, cached features"])
     if single := field.get("1 rank, 1 thread"):
@@ -210,6 +229,11 @@ def main():
     parser.add_argument("--corpora", nargs="+", default=list(SPEECHBRAIN_BATCH_SECONDS))
     parser.add_argument("--attentions", nargs="+", default=ATTENTIONS)
     parser.add_argument("--scale", type=int, default=1, help="multiply the corpus and its batches")
+    parser.add_argument("--every", type=int, default=1, help="take only every so many utterances")
+    parser.add_argument("--batch_seconds", type=float, help="SpeechBrain's, which Motet's match")
+    parser.add_argument("--size", choices=contest.SIZES, default="1M")
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32")
+    parser.add_argument("--peak_tflops", type=float, help="the device's, such as an H100's 989")
     parser.add_argument("--also", nargs="*", choices=EXTRAS)
     args = parser.parse_args()
     if args.also is None:

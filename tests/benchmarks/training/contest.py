@@ -7,10 +7,19 @@ alternate and a machine that slows down slows all of them.
 import argparse
 import sys
 import time
+from collections import namedtuple
 
 import torch
 
-N_MELS, WIDTH, LAYERS, HEADS, KERNEL, DROPOUT, VOCABULARY, LR = 40, 96, 4, 4, 15, 0.1, 100, 1e-3
+from motet.utils.gpu_meter import GpuMeter
+
+Size = namedtuple("Size", "n_mels width layers heads kernel")
+SIZES = {
+    "1M": Size(40, 96, 4, 4, 15),
+    "18M": Size(80, 256, 12, 4, 31),
+    "109M": Size(80, 512, 18, 8, 31),
+}
+DROPOUT, VOCABULARY, LR = 0.1, 100, 1e-3
 EPOCHS = 1000  # The referee ends them.
 REPORT = "report:"
 
@@ -19,10 +28,12 @@ def arguments():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", help="holds train.csv, valid.csv and tokenizer/")
     parser.add_argument("--batch_seconds", type=float)
+    parser.add_argument("--size", type=SIZES.get, default=SIZES["1M"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--attention")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--run_ahead", action="store_true")
     parser.add_argument("--cached", action="store_true", help="read features from a cache")
     return parser.parse_args()
 
@@ -50,13 +61,17 @@ class Turns:
     def start(self, stage):
         if stage == "train" and not sys.stdin.readline():
             sys.exit()
-        self.started = time.perf_counter()
+        self.started, self.gpu = time.perf_counter(), GpuMeter(torch.device(self.device))
 
     def stepped(self):
+        self.gpu.sample()
         if not self.has_stepped:
             self.has_stepped = True
             report("first_step", time.time())
 
-    def end(self, stage):
+    def end(self, stage, scale=1):
         wait_for(self.device)
-        report(stage, time.perf_counter() - self.started)
+        seconds = time.perf_counter() - self.started
+        for name, figure in self.gpu.figures().items() if stage == "train" else ():
+            report(name, figure)
+        report(stage, seconds * scale)

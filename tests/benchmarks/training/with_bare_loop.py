@@ -26,7 +26,7 @@ def bare_steps(train):
     )
     batches = (rows.tolist() for plan in plans for rows in plan)
     loading = contest.loading(args.device)
-    modules = torch.nn.ModuleDict(with_motet.build_modules()).to(args.device)
+    modules = torch.nn.ModuleDict(with_motet.build_modules(args.size)).to(args.device)
     parameters = list(modules.parameters())
     optimizer = with_motet.OPTIMIZER(parameters, fused=True)
     for batch in DataLoader(train, batch_sampler=batches, collate_fn=PaddedBatch, **loading):

@@ -15,19 +15,19 @@ from tests.benchmarks.training import contest
 OPTIMIZER = partial(torch.optim.AdamW, lr=contest.LR)
 
 
-def build_modules():
+def build_modules(size):
     return {
-        "features": nn.Fbank(16000, contest.N_MELS),
+        "features": nn.Fbank(16000, size.n_mels),
         "masking": nn.SpecAugment(),
         "encoder": nn.Conformer(
-            contest.N_MELS,
-            contest.WIDTH,
-            contest.LAYERS,
-            contest.HEADS,
+            size.n_mels,
+            size.width,
+            size.layers,
+            size.heads,
             contest.DROPOUT,
-            kernel_size=contest.KERNEL,
+            kernel_size=size.kernel,
         ),
-        "output": torch.nn.Linear(contest.WIDTH, contest.VOCABULARY),
+        "output": torch.nn.Linear(size.width, contest.VOCABULARY),
     }
 
 
@@ -88,12 +88,12 @@ class Recognizer(Brain):
 
 def fit(brain_class, args):
     tune_process()
-    modules = build_modules()
+    modules = build_modules(args.size)
     signal = cached_features(args.folder, modules.pop("features")) if args.cached else None
     tokenizer, train, valid = read_data(args.folder, signal)
     hparams = {"tokenizer": tokenizer, "train": train, "turns": contest.Turns(args.device)}
     hparams["output_folder"] = tempfile.mkdtemp(dir=args.folder)
-    options = {"device": args.device, "precision": args.precision, "compile": args.compile}
+    options = {key: vars(args)[key] for key in ("device", "precision", "compile", "run_ahead")}
     brain = brain_class(modules, OPTIMIZER, hparams, options)
     contest.report("parameters", sum(p.numel() for p in brain.modules.parameters()))
     loader = {"batch_seconds": args.batch_seconds}

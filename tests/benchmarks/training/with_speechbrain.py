@@ -19,17 +19,17 @@ from tests.benchmarks.training import contest
 CHANNELS, BUCKETS = 32, 30
 
 
-def build_modules(attention):
+def build_modules(size, attention):
     encoder = TransformerASR(
         tgt_vocab=contest.VOCABULARY,
-        input_size=contest.N_MELS // 4 * CHANNELS,
-        d_model=contest.WIDTH,
-        nhead=contest.HEADS,
-        num_encoder_layers=contest.LAYERS,
+        input_size=size.n_mels // 4 * CHANNELS,
+        d_model=size.width,
+        nhead=size.heads,
+        num_encoder_layers=size.layers,
         num_decoder_layers=0,
-        d_ffn=4 * contest.WIDTH,
+        d_ffn=4 * size.width,
         dropout=contest.DROPOUT,
-        kernel_size=contest.KERNEL,
+        kernel_size=size.kernel,
         encoder_module="conformer",
         attention_type=attention,
         normalize_before=True,
@@ -41,12 +41,12 @@ def build_modules(attention):
         if hasattr(layer.mha_layer, "dropout_att"):
             layer.mha_layer.dropout_att = torch.nn.Identity()
     return {
-        "features": Fbank(sample_rate=16000, n_mels=contest.N_MELS),
+        "features": Fbank(sample_rate=16000, n_mels=size.n_mels),
         "normalize": InputNormalization(norm_type="sentence"),
         "time_masks": SpectrogramDrop(1, 10, 2, 4, dim=1),
         "band_masks": SpectrogramDrop(1, 6, 2, 2, dim=2),
         "front": ConvolutionFrontEnd(
-            input_shape=(8, 10, contest.N_MELS),
+            input_shape=(8, 10, size.n_mels),
             num_blocks=2,
             num_layers_per_block=1,
             out_channels=(CHANNELS, CHANNELS),
@@ -56,7 +56,7 @@ def build_modules(attention):
             dropout=0.0,
         ),
         "encoder": encoder,
-        "output": torch.nn.Linear(contest.WIDTH, contest.VOCABULARY),
+        "output": torch.nn.Linear(size.width, contest.VOCABULARY),
     }
 
 
@@ -106,10 +106,15 @@ torch.backends.cuda.enable_cudnn_sdp(False)
 turns = contest.Turns(args.device)
 tokenizer = sentencepiece.SentencePieceProcessor(f"{args.folder}/tokenizer/tokenizer.model")
 (train, train_loader), (valid, valid_loader) = map(read_data, ("train", "valid"))
+modules = build_modules(args.size, args.attention)
+options = {"device": args.device, "precision": args.precision, "noprogressbar": True}
+if args.compile:  # Its own option compiles `forward`, and the model is called by `encode`.
+    for layer in modules["encoder"].encoder.layers:
+        layer.compile(dynamic=True)
 brain = Recognizer(
-    build_modules(args.attention),
+    modules,
     partial(torch.optim.AdamW, lr=contest.LR, fused=True),
-    run_opts={"device": args.device, "precision": args.precision, "noprogressbar": True},
+    run_opts=options,
 )
 contest.report("parameters", sum(p.numel() for p in brain.modules.parameters()))
 contest.report("batches", len(train_loader["batch_sampler"]))

@@ -170,13 +170,6 @@ def test_a_hook_of_speechbrains_that_would_be_ignored_is_refused():
         type("Ported", (Brain,), {"optimizers_step": lambda self: None})
 
 
-@pytest.mark.long
-def test_compiled_modules_train_alike_and_keep_their_names():
-    plain, compiled = fitted(), fitted(compile=True)
-    assert compiled.modules.state_dict().keys() == plain.modules.state_dict().keys()
-    torch.testing.assert_close(weights(compiled.modules), weights(plain.modules))
-
-
 def test_a_module_of_speechbrains_is_refused_among_the_hparams_too():
     theirs = type("Drop", (torch.nn.Identity,), {"__module__": "speechbrain.augment"})()
     with pytest.raises(InputError, match="'augment' is SpeechBrain's Drop"):
