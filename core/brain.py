@@ -183,7 +183,7 @@ class Brain:
     @property
     def optimizer_step(self) -> int:
         """How many global batches have led to an update, in the whole run."""
-        self._trainer.updater.read()
+        self._trainer.updater.count_last_update()
         return self._trainer.progress.optimizer_step
 
     @property

@@ -15,6 +15,8 @@ class GpuMeter:
     def __init__(self, device: torch.device) -> None:
         self.device, self._sampled = device, time.monotonic()
         self._busy: list[float] = []
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
 
     def sample(self) -> None:
         """Ask the driver in what share of the last moments a kernel was running."""
@@ -24,7 +26,7 @@ class GpuMeter:
                 self._busy.append(torch.cuda.utilization(self.device) / 100)
 
     def figures(self) -> dict[str, float]:
-        """The process's peak `gpu_bytes`, and the mean `gpu_busy` if the driver tells it."""
+        """The peak `gpu_bytes`, and the mean `gpu_busy` if the driver tells it."""
         if self.device.type != "cuda":
             return {}
         busy = {"gpu_busy": statistics.fmean(self._busy)} if self._busy else {}

@@ -103,9 +103,14 @@ def compiler_settings() -> Iterator[None]:
     """Those under which one compilation serves all batches, and any use of `self.update`."""
     from torch._dynamo import config as dynamo
     from torch._functorch import config as autograd
+    from torch._inductor import config as inductor
     from torch.fx.experimental import _config as shapes
 
+    # Without it, LayerNorm's backward pass on a GPU is compiled apart for large batches.
+    for_all_sizes = "mix_order_reduction_non_strict_mode"
+    triton = {f"triton.{for_all_sizes}": True} if hasattr(inductor.triton, for_all_sizes) else {}
     with (
+        inductor.patch(triton),
         dynamo.patch(specialize_float=True),
         shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]
         autograd.patch(donated_buffer=False),

@@ -17,7 +17,7 @@ STATUS, ENVIRONMENT, RECIPE = "status.json", "env.json", "hyperparams.yaml"
 METRICS, LOG, PREVIOUS, TESTS = "metrics.jsonl", "log.txt", "previous", "tests"
 # `motet run NAME` sets this variable to the path of the shipped YAML.
 SHIPPED_RECIPE = "MOTET_SHIPPED_RECIPE"
-COMPILED = "compiled.bin"
+COMPILED = "compiled.zip"
 LOGS_BY_LINE = (METRICS, "timings.jsonl", "steps.jsonl", "speed.jsonl")
 RECORDS = (
     *(STATUS, ENVIRONMENT, RECIPE, LOG, *LOGS_BY_LINE),

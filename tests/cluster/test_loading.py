@@ -12,6 +12,7 @@ import torch
 
 from motet.core import Stage
 from motet.core.data import read_audio
+from motet.utils.distributed import rank
 from tests.harness import note, toy
 
 pytestmark = pytest.mark.usefixtures("parallelism")
@@ -104,3 +105,16 @@ def test_ranks_stay_in_step_when_bad_audio_is_skipped(cluster_of):
 def test_bad_audio_stops_all_ranks_by_default(cluster_of):
     cause = cluster_of([1, 1]).run(train_on_some_bad_audio, "stop").stopped()
     assert "Utterance 'train-2'" in cause and "Traceback" not in cause
+
+
+def train_with_auto_on_rank_0():
+    brain = toy.start("--micro_batch_seconds", 10 if rank() else "auto")
+    toy.fit(brain)
+    return brain.optimizer_step
+
+
+def test_only_some_nodes_may_look_for_what_fits(cluster_of, parallelism):
+    if parallelism == "sharded":
+        pytest.skip("a sharded model needs a number")
+    job = cluster_of([1, 1]).run(train_with_auto_on_rank_0)
+    assert job.results == [8, 8] and "fits into memory in one pass" in job.output

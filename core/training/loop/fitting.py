@@ -45,8 +45,7 @@ class FitLoop:
 
     def run(self, epochs: Sequence[int], counter: EpochCounter) -> None:
         self._has_stepped, is_resuming = False, self.resuming is not None
-        # A curriculum's longest utterances come last.
-        self._sample_epochs = {*epochs[:1], *(epochs[-1:] if len(epochs) < ENDLESS else ())}
+        self._epochs = epochs
         while not (reason := self.triggers.reason_to_end(self.progress)):
             self.epoch = counter.current = epochs[self.progress.epochs_done]
             if is_resuming:
@@ -69,11 +68,8 @@ class FitLoop:
         if not (total := loader.count(epoch)):
             raise InputError("The training set is smaller than one batch, and drop_last drops it.")
         due = self._start(Stage.TRAIN)
-        if (
-            self.triggers.options.micro_batch_seconds == "auto"
-            and progress.micro_batch_seconds is None
-        ):
-            progress.micro_batch_seconds = find_fit(self.steps, loader, self._sample_epochs)
+        if progress.micro_batch_seconds is None and not self._has_stepped:
+            progress.micro_batch_seconds = find_fit(self.steps, loader, self._epochs)
         with self.stages.bar(Stage.TRAIN, epoch, progress.train_batch, total) as bar:
             for step in () if due.validate else self.steps.train(loader, epoch, bar, self.triggers):
                 if self.saver and not self._has_stepped:

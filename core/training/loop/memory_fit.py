@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ import torch
 from motet.core.data.loader import Loader
 from motet.core.data.plan import Plan
 from motet.core.training.loop.steps import Steps
+from motet.core.training.position import ENDLESS
 from motet.utils.errors import InputError, is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -21,12 +22,19 @@ MARGIN = 1.25
 BALLAST = 2
 
 
-def find_fit(steps: Steps, loader: Loader, epochs: Iterable[int]) -> float:
-    """The seconds at which these epochs' worst passes fit on all ranks, or 0 for whole shares."""
+def find_fit(steps: Steps, loader: Loader, epochs: Sequence[int]) -> float | None:
+    """The seconds at which the worst passes fit on all ranks that ask, or 0 for whole shares."""
+    asks = steps.options.micro_batch_seconds == "auto"
+    if not steps.job.agree("finding what fits into memory", asks)[0]:
+        return None
     if not loader.has_durations:
         message = "--micro_batch_seconds auto needs the utterances' durations."
         steps.job.raise_together(InputError(f"{message} Use --micro_batch_size."))
-    own = _own_fit(steps, loader, [loader.planner.plan(epoch) for epoch in epochs])
+    # A curriculum's longest utterances come last.
+    ends = {epochs[0], epochs[-1 if len(epochs) < ENDLESS else 0]}
+    plans = [loader.planner.plan(epoch) for epoch in ends]
+    last_step = steps.options.optimizer_step_limit or len(epochs) * max(map(len, plans))
+    own = _own_fit(steps, loader, plans, last_step) if asks else math.inf
     seconds = min(steps.job.gather("finding what fits into memory", own))
     if seconds == math.inf:
         logger.info("Each rank's share of a batch fits into memory in one pass.")
@@ -35,7 +43,7 @@ def find_fit(steps: Steps, loader: Loader, epochs: Iterable[int]) -> float:
     return seconds
 
 
-def _own_fit(steps: Steps, loader: Loader, plans: list[Plan]) -> float:
+def _own_fit(steps: Steps, loader: Loader, plans: list[Plan], last_step: int) -> float:
     durations, ranks, state = loader.durations, steps.job.size, steps.state
     rows = np.unique(np.concatenate([plan.rows for plan in plans]))
     rows = rows[np.argsort(durations[rows], kind="stable")]
@@ -43,6 +51,8 @@ def _own_fit(steps: Steps, loader: Loader, plans: list[Plan]) -> float:
     most_rows = math.ceil(max(map(len, batches)) / ranks)
     most_rows = min(most_rows, loader.options.micro_batch_size or most_rows)
     most_seconds = max(float(durations[batch].sum()) for batch in batches) / ranks
+
+    copies = BALLAST + bool(state.average)
 
     def filling(candidates: np.ndarray, seconds: float) -> np.ndarray:
         chosen = np.resize(candidates, math.ceil(most_rows * MARGIN))
@@ -54,8 +64,11 @@ def _own_fit(steps: Steps, loader: Loader, plans: list[Plan]) -> float:
         share = loader.read([filling(rows, seconds), filling(rows[::-1], seconds)])
         try:
             with state.undone():
+                # A first pass lets hooks thaw all that the run will train.
+                state.progress.optimizer_step = last_step
+                steps.rehearse(loader, loader.read([rows[:2]]))
                 trained = [weight for weight in state.modules.parameters() if weight.requires_grad]
-                _ballast = [torch.empty_like(weight) for weight in trained * BALLAST]
+                _ballast = [torch.empty_like(weight) for weight in trained * copies]
                 steps.rehearse(loader, share)
         except Exception as error:
             if is_out_of_memory(error.__cause__ or error):

@@ -19,6 +19,7 @@ from motet.core.training.loop.triggers import Triggers
 from motet.core.training.loop.update_log import UpdateLog
 from motet.core.training.position import Stage
 from motet.core.training.state.run_state import RunState
+from motet.core.training.step.ahead import reason_to_wait
 from motet.core.training.step.catch_up import catch_up
 from motet.core.training.step.compiling import Compiler
 from motet.core.training.step.parallelism import Parallelism
@@ -63,6 +64,7 @@ class Steps:
         # Their losses wait on the device, since fetching each would stall it.
         self._unread: list[MicroBatch] = []
         self._unfinished: Taken | None = None
+        self._reason_to_wait: str | None = None
         self.updater.before_update = self.finish_step
 
     def prepare(self) -> None:
@@ -71,6 +73,11 @@ class Steps:
         found.check_optimizers()
         self.updater.use(found.optimizers)
         self._unfinished = None
+        if self.options.run_ahead:
+            reason = reason_to_wait(self.options, found.optimizers.values(), self.hooks)
+            if reason and reason != self._reason_to_wait:
+                logger.warning("Despite --run_ahead, steps wait for the device: %s.", reason)
+            self.updater.runs_ahead, self._reason_to_wait = not reason, reason
         self.parallelism.prepare(found.modules)
         if self.compiler:
             self.compiler.prepare(found.modules)
@@ -122,7 +129,7 @@ class Steps:
             return
         step, share, micro_batches, epoch = taken
         with stall_watch.limit("A training step", self.options.stall_timeout):
-            self.updater.read()
+            self.updater.count_last_update()
             self.micro_batches.finish(micro_batches)
             self._last_loss = step.loss
             for micro in micro_batches:
@@ -204,7 +211,6 @@ class Steps:
         self.finish_step()  # The one before, if this one has made no update.
         self._unfinished = Taken(step, share, micro_batches, epoch)
         if step.leader is not None and not need_no_sync(self.hooks, *STEP_HOOKS):
-            self.updater.read()  # A hook may have, and so moved its own rank's schedulers.
             self.parallelism.check_changes_by_hooks()
             catch_up(self.job, self.state.changeable_by_hooks(), step.leader, bool(share.batches))
         on_device = step.nonfinite_on_device

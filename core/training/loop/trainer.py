@@ -26,7 +26,6 @@ from motet.core.training.state.resuming import Resuming
 from motet.core.training.state.run_state import RunState
 from motet.core.training.state.saver import CheckpointSaver
 from motet.core.training.state.weights import init_from, load_best
-from motet.core.training.step.ahead import reason_to_wait
 from motet.core.training.step.compiling import Compiler
 from motet.core.training.step.parallelism import Parallelism
 from motet.core.training.step.replicated import Replicated
@@ -207,9 +206,6 @@ class Trainer:
         logger.info(text, loader.batch_text(1), loader.batch_text(job.size), updates_an_epoch)
         if decay := self.options.ema_decay:
             logger.info("Validation and tests use the weights' moving average (decay %g).", decay)
-        optimizers = self.state.found.optimizers.values()
-        if self.options.run_ahead and (reason := reason_to_wait(self.options, optimizers)):
-            logger.warning("Despite --run_ahead, steps wait for the device: %s.", reason)
 
     def _loader(self, stage: Stage, data: Data) -> closing[Loader]:
         loader = Loader(*data, stage is Stage.TRAIN, self.runtime)

@@ -7,11 +7,17 @@ from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer
 
 from motet.core.options import RunOptions
+from motet.core.training.hooks import STEP_HOOKS, Hooks, need_no_sync
 from motet.core.training.step.parallelism import Totals
 
 
-def reason_to_wait(options: RunOptions, optimizers: Iterable[Optimizer]) -> str | None:
+def reason_to_wait(
+    options: RunOptions, optimizers: Iterable[Optimizer], hooks: Hooks
+) -> str | None:
     """Why the host must read an update's results before these optimizers step, if it must."""
+    follows_updates = options.ema_decay or (hooks.schedulers and hooks.scheduler_interval == "step")
+    if follows_updates and not need_no_sync(hooks, *STEP_HOOKS):
+        return "your own fit_batch or its hooks must follow the schedulers and averaged weights"
     if options.precision == "fp16":
         return "fp16's loss scale follows from the last update; use bf16"
     if options.parallelism == "sharded":

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import MethodType
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from torch import nn
@@ -25,15 +26,18 @@ class Compiler:
 
     def __init__(self, folder: Path | None, is_writer: bool) -> None:
         """The run's `folder` keeps the compiled code, since a resume may land on a new node."""
-        self._file, self._is_writer = folder and folder / COMPILED, is_writer
+        can_store = hasattr(torch.compiler, "save_cache_artifacts")  # From torch 2.7 on.
+        self._file, self._is_writer = folder / COMPILED if folder and can_store else None, is_writer
         self._blocks: list[nn.Module] = []
         self._forwards: dict[type[nn.Module], Callable[..., Any]] = {}
-        self._stored_bytes = 0
+        self._stored: list[bytes] = []
 
     def prepare(self, modules: Mapping[str, nn.Module]) -> None:
         self._blocks = list(dict.fromkeys(b for each in modules.values() for b in blocks_of(each)))
-        if not self._forwards and self._file and self._file.exists():
-            torch.compiler.load_cache_artifacts(self._file.read_bytes())
+        if not self._forwards and self._file:
+            with suppress(OSError, BadZipFile), ZipFile(self._file) as archive:
+                for name in archive.namelist():
+                    torch.compiler.load_cache_artifacts(archive.read(name))
         kinds = dict.fromkeys(map(type, self._blocks))
         if new := [kind for kind in kinds if kind not in self._forwards]:
             logger.info("Compiling %s in the first steps.", ", ".join(k.__name__ for k in new))
@@ -41,7 +45,7 @@ class Compiler:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        blocks = [each for each in self._blocks if each.training and "forward" not in vars(each)]
+        blocks = [each for each in self._blocks if "forward" not in vars(each)]
         for block in blocks:
             vars(block)["forward"] = MethodType(self._forwards[type(block)], block)
         try:
@@ -55,10 +59,12 @@ class Compiler:
         if not (self._file and self._is_writer):
             return
         code, _ = torch.compiler.save_cache_artifacts() or (b"", None)
-        if len(code) > self._stored_bytes:
-            with atomic_path(self._file) as path:
-                path.write_bytes(code)
-            self._stored_bytes = len(code)
+        if code and code not in self._stored:
+            self._stored.append(code)  # torch loads only what was new in each.
+            # On a full disk the checkpoint says so, and this can be made again.
+            with suppress(OSError), atomic_path(self._file) as path, ZipFile(path, "w") as archive:
+                for number, each in enumerate(self._stored):
+                    archive.writestr(str(number), each)
 
 
 def blocks_of(module: nn.Module) -> list[nn.Module]:
@@ -88,15 +94,15 @@ def _compiled_forward(kind: type[nn.Module]) -> Callable[..., Any]:
     """As one graph, which fails before any of it has run, so that eager code can take over."""
     run: Callable[..., Any] = torch.compile(kind.forward, dynamic=True, fullgraph=True)
 
-    def forward(*args: Any, **kwargs: Any) -> Any:
+    def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal run
         try:
-            return run(*args, **kwargs)
+            return (run if module.training else kind.forward)(module, *args, **kwargs)
         except compiler_errors() as error:
             if run is kind.forward:
                 raise
             run, reason = kind.forward, " ".join(str(error).strip().split("\n")[:2])
-        result = run(*args, **kwargs)  # A fault of the module's own is raised here, plainly.
+        result = run(module, *args, **kwargs)  # A fault of its own is raised here, plainly.
         logger.warning("%s can't be compiled, and runs eagerly: %.300s", kind.__name__, reason)
         return result
 

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from motet.core.checkpoint.states import parameters_of, short_name
 from motet.core.runtime import Runtime
 from motet.core.training.position import Progress
-from motet.core.training.step.ahead import reason_to_wait, step_on_device
+from motet.core.training.step.ahead import step_on_device
 from motet.core.training.step.lockstep import Lockstep
 from motet.core.training.step.parallelism import Parallelism, Update
 from motet.core.training.step.requests import Requests
@@ -75,7 +75,7 @@ class Step:
     own_loss_is_finite: bool = True
     leader: int | None = None  # A rank with data, if some rank had none.
     # If the device decided on the last update: whether it found it not finite. The fields above
-    # then count that update only after `Updater.read`.
+    # then count that update only after `Updater.count_last_update`.
     nonfinite_on_device: Tensor | None = None
 
 
@@ -93,14 +93,15 @@ class Updater:
         self.after_update: Callable[[list[Optimizer]], None] = lambda optimizers: None
         self.before_update: Callable[[], None] = lambda: None
         self.step: Step | None = None
-        self._unread: Callable[[], None] | None = None
+        self.runs_ahead = False
+        self._uncounted: Callable[[], None] | None = None
         self._hooks: list[Any] = []
         self._stepping = False
 
     def use(self, optimizers: Mapping[str, Optimizer]) -> None:
         for hook in self._hooks:
             hook.remove()
-        self.optimizers, self._unread = dict(optimizers), None
+        self.optimizers, self._uncounted = dict(optimizers), None
         self._hooks = [
             o.register_step_pre_hook(self._refuse_other_steps) for o in optimizers.values()
         ]
@@ -181,11 +182,11 @@ class Updater:
         self.step = None
         _put_gradients(list(parameters_of(self.optimizers.values())), [])
 
-    def read(self) -> None:
-        """Wait for the update that the device decided on, if any, and count it. No collective."""
-        unread, self._unread = self._unread, None
-        if unread:
-            unread()
+    def count_last_update(self) -> None:
+        """If the device decided on it, wait for that, and move counters and schedulers on."""
+        count, self._uncounted = self._uncounted, None
+        if count:
+            count()
 
     def _apply_without_backward(self, update: Update, sums: Accumulated) -> None:
         everyones = parameters_of(self.optimizers[name] for name in update.optimizers)
@@ -202,19 +203,15 @@ class Updater:
         weight = torch.tensor(sums.weight, dtype=torch.float64)
         weight = sums.weight - sums.left_out if isinstance(sums.left_out, Tensor) else weight
         optimizers = [self.optimizers[name] for name in update.optimizers]
-        runs_ahead = (
-            self.options.run_ahead
-            and not reason_to_wait(self.options, optimizers)
-            and self.parallelism.has_all_gradients(parameters)
-        )
+        runs_ahead = self.runs_ahead and self.parallelism.has_all_gradients(parameters)
         totals = self.parallelism.reduce(update, parameters, own_loss, weight)
         # As late as can be: the device now has this update's passes to work on meanwhile.
-        self.read()
+        self.count_last_update()
         self.before_update()
         step = self.step
         assert step
         if not step.updated:
-            step.number = self.progress.optimizer_step + 1
+            step.number, step.rates = self.progress.optimizer_step + 1, self._learning_rates()
         step.nonfinite_on_device = None
         judge = partial(self._judge, step, parameters, own_loss)
         if runs_ahead and not step.nonfinite:
@@ -222,7 +219,7 @@ class Updater:
             with self._allowing_steps():
                 limits = step.utterances, self.options.max_grad_norm
                 step.nonfinite_on_device = step_on_device(optimizers, totals, *limits)
-            self._unread = lambda: self._count(step, optimizers) if judge(fetch()) else None
+            self._uncounted = lambda: self._count(step, optimizers) if judge(fetch()) else None
         elif factor := judge(self.parallelism.read(totals, parameters)):
             if factor != 1 and (gradients := [p.grad for p in parameters if p.grad is not None]):
                 foreach_mul_(gradients, factor)
@@ -248,7 +245,6 @@ class Updater:
             return None
         factor = step.utterances / weight / step.loss_scale
         step.grad_norm = math.hypot(step.grad_norm, norm * factor)
-        step.rates = step.rates or self._learning_rates()
         step.trained += parameters
         if 0 < self.options.max_grad_norm < norm * factor:
             return self.options.max_grad_norm / norm

@@ -114,6 +114,20 @@ def test_a_users_module_is_compiled_too_or_says_why_not(use_backend, caplog):
     assert "forward" not in vars(copy.deepcopy(compiled.modules).encoder[0])
 
 
+def test_a_teachers_pass_in_eval_mode_leaves_training_compiled(use_backend, caplog, monkeypatch):
+    fit_batch = Encoding.fit_batch
+
+    def with_teacher(self, batch):
+        run_chain(self.modules.eval(), *batch.x)
+        self.modules.train()
+        fit_batch(self, batch)
+
+    use_backend("eager")
+    monkeypatch.setattr(Encoding, "fit_batch", with_teacher)
+    train(ENCODERS["convolutions"], demo_durations(), compile=True)
+    assert counters["stats"]["unique_graphs"] == 1 and "eagerly" not in caplog.text
+
+
 def test_a_modules_own_fault_is_not_blamed_on_the_compiler(caplog):
     with pytest.raises(RuntimeError, match=r"^mat1 and mat2 shapes"):
         train(Faulty, demo_durations(), compile=True)

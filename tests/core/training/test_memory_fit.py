@@ -25,8 +25,10 @@ class Hungry(Brain):
         self.state["passes"] = self.state.get("passes", 0) + 1
         self.seen = getattr(self, "seen", 0) + len(batch)
         self.sizes.append(len(batch))
+        self.modules.net[0].requires_grad_(self.optimizer_step > 0)
+        room = self.room * (1 if self.optimizer_step else 10)  # Frozen, it needs less.
         outputs = self.modules.net(batch.x.data.flatten(0, 1))
-        torch.empty(2**60 * (len(outputs) / 2 > self.room), dtype=torch.uint8)
+        torch.empty(2**60 * (len(outputs) / 2 > room), dtype=torch.uint8)
         self.passes.append(len(outputs) / 2)
         self.update(outputs.sin().mean())
 
@@ -68,12 +70,13 @@ def test_a_resume_keeps_the_choice_though_it_has_more_room(tmp_path):
     unbroken = train(tmp_path / "unbroken", 30, 2, micro_batch_seconds="auto")
     train(tmp_path / "broken", 30, 1, micro_batch_seconds="auto")
     resumed = train(tmp_path / "broken", 1000, 2, micro_batch_seconds="auto")
-    assert max(resumed.passes) <= 30 and outcome(resumed) == outcome(unbroken)
+    assert max(resumed.passes) <= 30
+    assert outcome(resumed) == outcome(unbroken)
 
 
 def test_if_not_even_one_utterance_fits_the_step_says_so(tmp_path):
     with pytest.raises(JobError, match="Out of memory on a batch of"):
-        train(tmp_path, 0.9, micro_batch_seconds="auto")
+        train(tmp_path, 0.09, micro_batch_seconds="auto")
 
 
 def test_it_needs_durations():

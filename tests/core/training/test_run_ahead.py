@@ -44,8 +44,15 @@ class Curious(Spoilt):
         self.state.setdefault("seen", []).append(self.optimizer_step)
 
     def on_fit_batch_end(self, batch, outputs, loss, should_step):
+        self.optimizer.param_groups[0]["lr"] *= 0.9
         if self.step % 2:
             self.state["seen"].append(self.optimizer_step)
+
+
+class WarmingUp(Spoilt):
+    def on_fit_batch_start(self, batch, should_step):
+        if self.step < 4:
+            self.optimizer.param_groups[0]["lr"] = 0.001
 
 
 class Clamping(Spoilt):
@@ -57,7 +64,8 @@ class Clamping(Spoilt):
 def train(folder, kind, **options):
     modules = network() | {"norm": nn.BatchNorm1d(3)}
     opt_class = {"first": ADAM, "rest": ADAM} if kind is TwoUpdates else ADAM
-    hparams = {"output_folder": folder, "scheduler_class": WarmupCosine}
+    scheduler_class = None if kind in (TwoUpdates, Curious) else WarmupCosine
+    hparams = {"output_folder": folder, "scheduler_class": scheduler_class}
     brain = kind(modules, opt_class, hparams, options, Checkpointer(folder / "checkpoints"))
     brain.fit(2, points(40), points(4), train_loader_kwargs={"batch_size": 4})
     return brain
@@ -77,6 +85,7 @@ def lines_of(path):
         (Spoilt, {"optimizer_step_limit": 3, "max_grad_norm": 0.5}),
         (TwoUpdates, {"nonfinite_patience": 4}),
         (Curious, {}),
+        (WarmingUp, {}),
         (Clamping, {"ema_decay": 0.9}),
     ],
 )
@@ -97,6 +106,7 @@ def test_weights_records_and_saves_are_the_same(tmp_path, caplog, monkeypatch, k
         lines = lines_of(folder / "steps.jsonl") + lines_of(folder / "metrics.jsonl")
         runs.append((exact, brain.modules.state_dict(), lines))
     (exact, state, lines), (exact_ahead, state_ahead, lines_ahead) = runs
+    assert ("Despite" in caplog.text) == (kind is WarmingUp)
     assert exact_ahead == exact and all(exact[2:])
     torch.testing.assert_close(state_ahead, state)
     assert lines_ahead == [pytest.approx(line, rel=1e-4) for line in lines]
