@@ -10,7 +10,7 @@ valid_fraction: 0.1  # Of the training speakers, if there is no valid_data.
 test_data: null
 sample_rate: 8000
 
-epochs: 20
+epochs: 60
 lr: 0.004
 
 crop_seconds: 3  # Of each voice in training.
