@@ -10,14 +10,14 @@ valid_data: !ref <prepared_folder>/valid.csv
 test_data: !ref <prepared_folder>/test.csv
 sample_rate: 16000
 
-epochs: 60
-lr: 0.007
+epochs: 88
+lr: 0.009
 n_mels: 40
 d_model: 80
 chunk_ms: 320  # For validation, the test and the exported model.
 
 loader:
-    batch_seconds: 32
+    batch_seconds: 48
     num_workers: null
 
 tokenizer:
@@ -33,10 +33,10 @@ encoder: !new:motet.core.nn.StreamingConformer
     num_layers: 3
     num_heads: 2
     d_ffn: 128
-    kernel_size: 5
+    kernel_size: 7
     dropout: 0.1
-    subsampling: 8
-    subsampling_channels: 16
+    subsampling: 4
+    subsampling_channels: 24
     chunk_ms: !ref <chunk_ms>
     training_chunk_ms: [160, 320, 320, 640, 0]
     left_context_ms: 1280
