@@ -22,6 +22,7 @@ from motet.utils.errors import InputError
 from motet.utils.internals import has_onednn_linear, onednn_linear
 
 _ZEN_5_FAMILY = 26
+_FEWEST_WINDOWS = 1 << 19
 
 
 def _blas_is_slow() -> bool:
@@ -74,7 +75,11 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 class Dropout(nn.Module):
-    """Dropout that is cheap on a CPU, where the rate is rounded to a multiple of 1/256."""
+    """Dropout that is cheap on a CPU, where the rate is rounded to a multiple of 1/256.
+
+    There a mask is a window, at a random place, onto one fixed random sequence. So none is
+    drawn, converted or kept for the backward pass.
+    """
 
     def __init__(self, p: float) -> None:
         super().__init__()
@@ -87,15 +92,38 @@ class Dropout(nn.Module):
             return x
         if not x.is_cpu:
             return F.dropout(x, self.p)
-        noise = torch.ops.motet.random_bytes(torch.empty(x.shape, dtype=torch.uint8))
         dropped = min(max(round(self.p * 256), 1), 255)
-        return x * noise.ge_(dropped).to(x.dtype).mul_(256 / (256 - dropped))
+        if torch.compiler.is_compiling():
+            noise = torch.ops.motet.random_bytes(torch.empty(x.shape, dtype=torch.uint8))
+            return x * _as_mask(noise, dropped, x.dtype)
+        return x * _window(x, _fixed_mask, dropped, x.dtype)
+
+
+def _window(like: Tensor, sequence: Callable[..., Tensor], *settings: Any) -> Tensor:
+    count = like.numel()
+    length = 1 << (count + _FEWEST_WINDOWS).bit_length()
+    start = int(torch.randint(length - count, ()))
+    return sequence(length, *settings)[start : start + count].view(like.shape)
+
+
+@functools.cache
+def _fixed_bytes(length: int) -> Tensor:
+    return torch.from_numpy(np.random.SFC64(length).random_raw(length // 8).view(np.uint8))
+
+
+@functools.cache
+def _fixed_mask(length: int, dropped: int, dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):  # Later calls may need gradients.
+        return _as_mask(_fixed_bytes(length), dropped, dtype)
+
+
+def _as_mask(noise: Tensor, dropped: int, dtype: torch.dtype) -> Tensor:
+    return (noise >= dropped).to(dtype) * (256 / (256 - dropped))
 
 
 def _random_bytes(like: Tensor) -> Tensor:
-    """Seeded from torch's generator, which would take ten times as long to draw them all."""
-    words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(like.numel() // 8 + 1)
-    return torch.from_numpy(words.view(np.uint8)[: like.numel()]).view(like.shape)
+    """A copy, since compiled code reuses the memory that an operator returns."""
+    return _window(like, _fixed_bytes).clone()
 
 
 OPERATORS = torch.library.Library("motet", "DEF")  # The compiler calls these as they are.

@@ -138,6 +138,24 @@ def test_dropout_keeps_the_mean_and_follows_the_seed():
     assert dropout.eval()(ones) is ones
 
 
+def test_dropout_treats_each_unit_alike_and_on_its_own():
+    dropout, ones = layers.Dropout(0.25), torch.ones(4, 16)
+    torch.manual_seed(0)
+    dropped = torch.stack([dropout(ones).flatten() == 0 for _ in range(4000)]).float()
+    assert (dropped.mean(0) - 0.25).abs().max() < 0.03
+    with_the_next_call = torch.cat([dropped[1:], dropped[:-1]], dim=1)
+    assert (with_the_next_call.T.corrcoef() - torch.eye(128)).abs().max() < 0.08
+
+
+def test_dropout_has_gradients_after_a_first_use_without_them():
+    dropout, x = layers.Dropout(0.37), torch.ones(50, requires_grad=True)
+    with torch.inference_mode():
+        dropout(x)
+    y = dropout(x)
+    y.sum().backward()
+    assert x.grad.equal(y)
+
+
 @pytest.mark.skipif(not has_onednn_linear(), reason="needs oneDNN")
 @pytest.mark.parametrize("shape", [(3, 37, 20), (1, 1, 20), (4, 16, 20)])
 def test_the_fast_linear_layer_has_torchs_gradients(shape, monkeypatch):
