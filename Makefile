@@ -58,6 +58,8 @@ TRAINING = $(BIN)/python -m tests.benchmarks.training --device $(DEVICE) --repea
 bench: .venv/installed-dev
 	$(TRAINING) --corpora an4 --attentions RoPEMHA
 	$(TRAINING) --corpora librispeech --attentions RoPEMHA regularMHA --also
+	$(TRAINING) --corpora librispeech --attentions RoPEMHA regularMHA --size 18M --every 5 \
+		--repeats 5 --also compile
 	for name in audio guard checkpoints data "data scale" monitoring scoring transcription \
 			alignment_scale transducer streaming hub; do \
 		$(BIN)/python -m tests.benchmarks.$$name || exit; \
