@@ -40,11 +40,7 @@ TABLE = {
     ),
     "enhancement/gan": (MIXTURES, "SI-SNR", "enhance"),
     "enhancement/mask": (MIXTURES, "SI-SNR", "enhance"),
-    "librispeech/conformer_5h": (
-        LIBRISPEECH.replace("--num_heads 2 ", "") + " --encoder.subsampling 4",
-        "WER",
-        "transcribe",
-    ),
+    "librispeech/conformer_5h": (LIBRISPEECH.replace("--num_heads 2 ", ""), "WER", "transcribe"),
     "librispeech/conformer_full": (
         LIBRISPEECH + " --eval_loader.num_workers 0",
         "WER",

@@ -40,13 +40,14 @@ encoder: !new:motet.core.nn.Conformer
     d_ffn: 256
     kernel_size: 9
     dropout: 0.05
-    subsampling: 8
+    subsampling: 4
     subsampling_channels: 32
 
 modules:
     features: !new:motet.core.nn.KaldiFbank
         sample_rate: !ref <sample_rate>
         n_mels: !ref <n_mels>
+    norm: !new:motet.core.nn.UtteranceNorm
     variation: !new:motet.core.nn.Chain
         - !new:motet.core.nn.TimeStretch {factor: [0.85, 1.15]}
         - !new:motet.core.nn.FrequencyWarp {bins: 2}
