@@ -92,9 +92,12 @@ def test_a_long_recording_has_its_words_at_their_times(model):
 
 def test_a_word_that_is_two_tones_at_once_is_less_probable(model):
     clear, other = (torch.from_numpy(say(word)[0]) for word in ("do", "mi"))
-    wavs = torch.stack([clear, clear + other])
-    sure, unsure = model.search(*model.encode(wavs, torch.tensor([len(clear)] * 2)))
-    assert unsure[0].confidence < sure[0].confidence <= 1
+    # At which mixture the model is torn depends on its training, so go from one word to the other.
+    shares = torch.logspace(-4, 0, 25)[:, None]
+    wavs = torch.cat([clear[None], clear + shares * other, other + shares * clear, other[None]])
+    do, *mixed, mi = model.search(*model.encode(wavs, torch.tensor([len(clear)] * len(wavs))))
+    unsure = min(word.confidence for words in mixed for word in words)
+    assert all(unsure + 0.1 < sure[0].confidence <= 1 for sure in (do, mi))
 
 
 def test_no_beam_size_is_greedy(model):
