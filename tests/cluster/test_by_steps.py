@@ -24,6 +24,7 @@ def train():
     return steps, spell([*GOOD, "aaaa"], batch_size=3)
 
 
+@pytest.mark.long
 def test_three_ranks_log_and_leave_out_as_one_does(cluster_of):
     [(expected_steps, expected)] = cluster_of([1]).run(train).results
     assert len(expected_steps) == 6 and "target" in expected_steps[0]

@@ -60,7 +60,8 @@ def test_a_frozen_rank_is_named_and_ended(cluster_of, lost):
     assert job.codes[lost] == -signal.SIGKILL
 
 
-@pytest.mark.parametrize("lost", [0, pytest.param(2, marks=long)])
+@long
+@pytest.mark.parametrize("lost", [0, 2])
 def test_a_frozen_node_is_named_and_stops_when_it_thaws(cluster_of, lost):
     job = paused_in_a_step(cluster_of([1, 1, 1]), *SHORT_TIMEOUT)
     job.freeze(node=lost)
@@ -111,6 +112,7 @@ def test_a_lone_process_that_is_stuck_records_why(cluster_of):
     assert json.loads((cluster.disk() / "run/status.json").read_text())["cause"] == cause
 
 
+@long
 def test_a_lone_process_stuck_with_the_gil_is_ended_with_its_stack(cluster_of):
     job = cluster_of([1]).run(stick, ctypes.PyDLL)
     assert job.codes == [-signal.SIGKILL]

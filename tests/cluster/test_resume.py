@@ -40,7 +40,7 @@ def test_killed_anywhere_it_ends_bit_identical(cluster_of, unbroken, nodes):
     assert "after validation batch" in cluster_log(cluster)
 
 
-@pytest.mark.parametrize("nodes", [pytest.param([1], marks=long), [2, 1]], ids=str)
+@pytest.mark.parametrize("nodes", [[1], pytest.param([2, 1], marks=long)], ids=str)
 def test_killed_in_and_between_validations_by_steps(cluster_of, unbroken, nodes):
     cluster, points = cluster_of(nodes), ["valid 2 batch 7", "step 7", "epoch 3"]
     job, steps = kill_at_each(cluster, points, *EVERY_STEP, *laden.BY_STEPS)

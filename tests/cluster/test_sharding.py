@@ -152,6 +152,7 @@ def test_the_forward_pass_keeps_no_fetched_weight(cluster_of, precision):
         assert kept <= 42 / 2 + weight_exchange.UNITS_KEPT + 1  # Its own, and the last units.
 
 
+@long
 def test_from_four_sharded_ranks_to_one_to_three_nothing_is_repeated_or_skipped(cluster_of):
     whole, cluster = cluster_of([1]), cluster_of([2, 2], "shared")
     flags = "--ema_decay", 0.5, "--batch_size", 5

@@ -30,6 +30,7 @@ def outcome(cluster, *flags, **options):
     return laden.outcome(cluster, cluster.run(laden.main, *flags, **options))
 
 
+@long
 def test_files_tars_and_parquet_give_the_same_bits(cluster_of, root, store):
     sources = (
         root / "files",

@@ -59,6 +59,7 @@ def run(tmp_path, monkeypatch):
     return tmp_path / "run"
 
 
+@pytest.mark.long
 def test_a_moved_model_scores_what_training_printed(run, capsys):
     printed = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["WER"]
     predictions = map(json.loads, (run / "predictions_test.jsonl").read_text().splitlines())

@@ -130,6 +130,7 @@ def train_recipe(output, corpus, name, *flags, ranks=1):
     return train(output, "recipes/enhancement/train.py", *flags, ranks=ranks)
 
 
+@pytest.mark.long
 def test_evaluation_hears_the_same_mixtures_in_each_epoch_on_any_ranks(corpus, tmp_path):
     flags = ["--eval_reverb_prob", 0.5, "--loader.batch_size", 1]
     runs = [train_recipe(tmp_path / f"on{n}", corpus, "mask", *flags, ranks=n) for n in (1, 2)]
@@ -139,6 +140,7 @@ def test_evaluation_hears_the_same_mixtures_in_each_epoch_on_any_ranks(corpus, t
         assert before == pytest.approx([before[0]] * len(records), abs=1e-5)
 
 
+@pytest.mark.long
 def test_a_gan_takes_the_same_steps_on_two_ranks_in_micro_batches(corpus, tmp_path):
     flags = ["--augment", "null", "--adversarial_weight", 30]
     for name in ("enhancer", "discriminator"):

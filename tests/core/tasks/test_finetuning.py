@@ -40,6 +40,7 @@ def assert_export_hears_what_the_test_did(folder):
     assert any(heard) and heard == [row["hypothesis"] for row in rows]
 
 
+@pytest.mark.long
 def test_thawing_resumes_exactly(tmp_path):
     source, yaml = tiny.make_wav2vec2(tmp_path / "source"), "common_voice/hparams/wav2vec2.yaml"
     changes = SMALL | {"output_only_steps": 2, "scheduler_class": None}
@@ -94,6 +95,7 @@ def test_a_kept_head_decodes_with_a_model_of_the_training_text(tmp_path):
     assert_export_hears_what_the_test_did(tmp_path)
 
 
+@pytest.mark.long
 def test_whisper_learns_alike_in_micro_batches(tmp_path):
     source = tiny.make_whisper(tmp_path / "source", init_std=0.5)
     yaml = "common_voice/hparams/whisper.yaml"
