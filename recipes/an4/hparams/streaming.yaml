@@ -10,7 +10,7 @@ valid_data: !ref <prepared_folder>/valid.csv
 test_data: !ref <prepared_folder>/test.csv
 sample_rate: 16000
 
-epochs: 88
+epochs: 140
 lr: 0.009
 n_mels: 40
 d_model: 80
