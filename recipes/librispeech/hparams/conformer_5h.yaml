@@ -12,7 +12,7 @@ parts:
     test: test-clean*
 sample_rate: 16000
 
-epochs: 24
+epochs: 22
 lr: 0.006
 n_mels: 40
 d_model: 128
