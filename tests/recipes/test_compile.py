@@ -19,7 +19,10 @@ def test_a_compiled_run_resumes_to_the_bit(name, inputs, tmp_path, capsys):
         elsewhere = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
         output = cluster.run(*command, env=elsewhere).succeeded().output
     assert "Resuming from" in output
-    assert "can't be compiled" not in output or name not in OWN_MODELS
+    if name == "separation/mask":
+        assert "_BothWays can't be compiled, and runs eagerly: Attempted to wrap RNN" in output
+    elif name in OWN_MODELS:
+        assert "can't be compiled" not in output
     resumed = cluster.disk() / "run"
     for file in "metrics.jsonl", "model/model.safetensors":
         assert (resumed / file).read_bytes() == (unbroken / file).read_bytes(), file
